@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from hazardbook.check import opcodes, spread
-from hazardbook.check.flow import Block, Loop, Parted
+from hazardbook.check.flow import Block, Loop, Parted, reachable
 from hazardbook.check.inlining import PART
 from hazardbook.check.pointers import Pointers
 from hazardbook.check.spread import ANYTHING, Level, Shape, Spread, unknown
@@ -240,15 +240,10 @@ class Divergence:
             return
         self._left_unevenly[loop] = level
         inside = [node for block in loop.blocks for node in self._code.nodes[block]]
-        pending = [node for node in inside if node.op == "phi" or node.modifiers & opcodes.STRONG]
-        changing = set(pending)
-        while pending:
-            for user in pending.pop().users:
-                if user.block not in loop.blocks:
-                    self._mark(user, level)
-                elif user not in changing:
-                    changing.add(user)
-                    pending.append(user)
+        starts = (node for node in inside if node.op == "phi" or node.modifiers & opcodes.STRONG)
+        for node in reachable(starts, lambda n: n.users if n.block in loop.blocks else ()):
+            if node.block not in loop.blocks:
+                self._mark(node, level)
 
     def _mark(self, node: Node, level: Level) -> None:
         if level > self._by_control[node] and not opcodes.is_block_barrier(node.instruction):

@@ -11,7 +11,7 @@ from hazardbook.errors import BadInput
 from hazardbook.tma.descriptor import SIZE, Descriptor, decode
 from hazardbook.tma.diagnosis import diagnose
 from hazardbook.tma.logs import LogReader
-from hazardbook.tma.rules import Cause
+from hazardbook.tma.rules import Cause, require_equal_ranks
 
 LONGEST_LINE = 1 << 16
 MAX_DISTINCT = 100_000
@@ -139,7 +139,6 @@ def _from_json(record: dict[str, Any]) -> Descriptor:
             type(n) is not int or abs(n) >= 2**64 for n in numbers
         ):
             raise ValueError(f"{name} must be {kind}")
-    shape, strides, box, steps = (len(values[name]) for name in AXES)
-    if (box, steps, strides) != (shape, shape, max(0, shape - 1)):
-        raise ValueError("box and element_strides need a value for each axis, strides one fewer")
-    return Descriptor._make(tuple(v) if name in AXES else v for name, v in values.items())
+    descriptor = Descriptor._make(tuple(v) if name in AXES else v for name, v in values.items())
+    require_equal_ranks(descriptor)
+    return descriptor

@@ -29,10 +29,15 @@ def accepted(descriptor: Descriptor) -> bool:
     return next(violations(descriptor), None) is None
 
 
-def violations(d: Descriptor) -> Iterator[Cause]:
+def require_equal_ranks(d: Descriptor) -> None:
     rank = len(d.shape)
     if (len(d.box), len(d.element_strides), len(d.strides)) != (rank, rank, max(0, rank - 1)):
         raise ValueError("box and element_strides need a value for each axis, strides one fewer")
+
+
+def violations(d: Descriptor) -> Iterator[Cause]:
+    require_equal_ranks(d)
+    rank = len(d.shape)
     for name in (unknown := unknown_enumerations(d)):
         what = f"{name} is {getattr(d, name)}, which names nothing"
         yield Cause(

@@ -127,20 +127,19 @@ def test_memory_does_not_grow_with_launches():
 
 
 def recorded(name):
-    """Calls that tests/traces/record.py captured from GPU4PySCF's set-up.
-
-    The recordings hold no Python lines, so each kernel's name stands in for its file.
-    """
+    """Calls that tests/traces/record.py captured from GPU4PySCF's set-up."""
     with gzip.open(ROOT / f"tests/traces/{name}.json.gz") as file:
         for action, stream, done, event in json.load(file):
-            yield Call(action, Stream(*stream), done and Work(done[0], done[0], 0, ""), event)
+            yield Call(action, Stream(*stream), done and Work(*done), event)
 
 
 def test_the_recorded_set_up_has_the_race():
     findings = follow(recorded("non-blocking")).findings
-    (culprit,) = (found for found in findings if "int3c2e_kernel" in found.names[0])
+    (culprit,) = (found for found in findings if found.called.startswith("fill_int3c2e "))
+    assert (culprit.file, culprit.line) == ("df/int3c2e_bdiv.py", 278)
     assert culprit.may_overtake.name == "cuMemsetD8Async"
-    assert "gemm_f64" in culprit.may_be_overtaken_by.name
+    reader = culprit.may_be_overtaken_by
+    assert "gemm_f64" in reader.name and (reader.file, reader.line) == ("df/df.py", 595)
 
 
 @pytest.mark.parametrize("name", ["blocking", "fenced"])

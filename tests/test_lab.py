@@ -9,7 +9,7 @@ from hazardbook.claims import MIME_TYPE
 from hazardbook.errors import BadInput
 from hazardbook.notebook import lab as lab_module
 from hazardbook.notebook.listings import definition
-from hazardbook.verdicts import always, ever, interval, rate
+from hazardbook.verdicts import always, ever, interval, pace, rate
 
 
 @pytest.fixture
@@ -67,6 +67,19 @@ def test_an_edit_takes_effect_at_once_and_makes_records_stale(toy, card, shown):
     assert "Stale" in shown[-1]["text/plain"]
     claim = judge_small(lab, shown)
     assert claim["shown"]["stale"] and claim["machines"]["test-card"]["stale"]
+
+
+def test_only_stale_rows_may_lack_a_column(toy, card, shown):
+    card(CARD)
+    lab, _ = squares(store=True)
+    with pytest.raises(AttributeError):
+        lab.table(lambda squares: squares.cube)
+    edit(toy, '"square":', '"cube":')
+    lab, _ = squares(replay=True)
+    lab.table(lambda squares: squares.cube)
+    assert "Stale" in shown[-1]["text/plain"] and "no rows to show" in shown[-1]["text/plain"]
+    lab.claim("Cubes.", evidence="kernel")(lambda squares: (always(squares.cube), ""))
+    assert shown[-1][MIME_TYPE]["shown"]["verdict"] == "untested"
 
 
 def test_line_ends_do_not_make_records_stale(toy, card, shown):
@@ -153,6 +166,14 @@ def test_a_listing_is_one_whole_definition(tmp_path):
 def test_verdicts():
     assert [always(x) for x in ([], [1, 1], [1, 0])] == ["untested", "confirmed", "refuted"]
     assert [ever(x) for x in ([], [0, 1], [0, 0])] == ["untested", "confirmed", "not observed"]
+
+
+def test_a_pace_says_which_way():
+    assert [pace(ratio) for ratio in (1.036, 0.9, 0.9999)] == [
+        "3.6% slower",
+        "10.0% faster",
+        "no slower",
+    ]
 
 
 def test_rates_carry_wilsons_interval():

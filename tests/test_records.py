@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from conftest import CARD, SOFTWARE
+from conftest import CARD, ROOT, SOFTWARE
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,20 +16,21 @@ from hazardbook.records import replay, store
 
 def experiment(*values, **changes):
     csv, text = form.encode([{"n": n, "outcome": "ok", "square": n * n} for n in values])
-    made = store.Experiment(csv, text, {"n": list(values)}, "2026-01-01", "abc", CARD, SOFTWARE)
+    made = store.Experiment(csv, text, {"n": list(values)}, "2026-01-01", "abc", CARD, SOFTWARE, 1)
     return replace(made, **changes)
 
 
 @pytest.fixture
 def folder(tmp_path):
-    store.save(tmp_path, "toy", "first", experiment(1, 2))
-    store.save(tmp_path, "toy", "second", experiment(3))
-    return tmp_path / "test-card" / "toy"
+    folder = tmp_path / "test-card" / "toy"
+    store.save(folder, "first", experiment(1, 2))
+    store.save(folder, "second", experiment(3))
+    return folder
 
 
-def test_replacing_one_experiment_keeps_the_others_and_their_software(folder, tmp_path):
+def test_replacing_one_experiment_keeps_the_others_and_their_software(folder):
     newer = experiment(5, software=SOFTWARE | {"driver": "2.0"})
-    store.save(tmp_path, "toy", "first", newer)
+    store.save(folder, "first", newer)
     assert store.read(folder) == {"first": newer, "second": experiment(3)}
     assert sorted(os.listdir(folder)) == ["first.csv", "run.json", "second.csv"]
 
@@ -45,12 +46,12 @@ def test_rows_come_back_as_they_went(cells, number):
 
 
 @pytest.mark.parametrize("sudden", [False, True], ids=["disk full", "killed"])
-def test_a_save_that_stops_at_any_step_leaves_the_old_or_the_new(folder, tmp_path, sudden):
+def test_a_save_that_stops_at_any_step_leaves_the_old_or_the_new(folder, sudden):
     old, new, seen = experiment(1, 2), experiment(7, 8), []
     for steps in itertools.count():
-        store.save(tmp_path, "toy", "first", old)
+        store.save(folder, "first", old)
         assert sorted(os.listdir(folder)) == ["first.csv", "run.json", "second.csv"]
-        finished = _save_in_child(tmp_path, new, steps, sudden)
+        finished = _save_in_child(folder, new, steps, sudden)
         record = store.read(folder)
         assert record["second"] == experiment(3)
         seen.append([old, new].index(record["first"]))
@@ -59,7 +60,7 @@ def test_a_save_that_stops_at_any_step_leaves_the_old_or_the_new(folder, tmp_pat
     assert seen == sorted(seen) and seen.count(0) > 1 and seen.count(1) > 1
 
 
-def _save_in_child(results, new, steps, sudden):
+def _save_in_child(folder, new, steps, sudden):
     """Save, but stop at the given step that touches the disk."""
     if child := os.fork():
         return os.waitpid(child, 0)[1] == 0
@@ -77,15 +78,26 @@ def _save_in_child(results, new, steps, sudden):
 
     os.fsync, os.replace = failing(os.fsync), failing(os.replace)
     try:
-        store.save(results, "toy", "first", new)
+        store.save(folder, "first", new)
         os._exit(0)
     finally:
         os._exit(1)
 
 
-def test_writers_at_once_lose_nothing(folder, tmp_path):
+def test_format_1_still_opens_whole():
+    """A new case's record from an H100. It is never made again: every release must read it."""
+    (machine, record), *_ = store.load(ROOT / "tests/format_1", "mine").items()
+    assert machine == "h100-80gb-hbm3@a" and list(record) == ["built", "runs"]
+    assert (
+        record["runs"].stamp == "NVIDIA H100 80GB HBM3 (driver 580.178.04, CUDA 13.0), 2026-12-25"
+    )
+    assert record["built"].rows().barriers.tolist() == [0, 1]
+    assert record["runs"].rows().outcome.value_counts().to_dict() == {"ok": 7, "wrong": 5}
+
+
+def test_writers_at_once_lose_nothing(folder):
     def save_and_read(n):
-        store.save(tmp_path, "toy", f"run{n}", experiment(n))
+        store.save(folder, f"run{n}", experiment(n))
         return store.read(folder)[f"run{n}"]
 
     with ThreadPoolExecutor(8) as pool:
@@ -124,7 +136,7 @@ def test_run_json_without_any_one_key_is_refused(folder):
     path = folder / "run.json"
     run = json.loads(path.read_text())
     for part in (run, run["gpu"], run["software"], run["experiments"]["first"]):
-        for key in list(part):
+        for key in part.keys() - {"seconds"}:
             value = part.pop(key)
             path.write_text(json.dumps(run))
             with pytest.raises(BadInput, match=key):
@@ -144,10 +156,17 @@ def test_rows_of_other_axes_are_not_passed_off(point):
     assert replay.select(experiment(1), [point]).outcome.tolist() == ["missing"]
 
 
-def test_this_machine_is_preferred_and_then_the_latest():
-    old, new = experiment(1), experiment(2, date="2026-02-02")
+def test_this_machine_is_preferred_and_then_its_card_and_then_the_latest():
+    old, new = experiment(1), experiment(2, date="2026-02-02", gpu=replace(CARD, name="Other"))
     machines = {"z": {"a": old, "b": old}, "y": {"a": new}}
-    assert replay.choose(machines, "a", here="z") == old
-    assert replay.choose(machines, "a", here=None) == new
-    assert replay.choose(machines, "b", here="y") == old
-    assert replay.choose(machines, "c", here="y") is None
+    assert replay.choose(machines, "a", "z", "abc") == old
+    assert replay.choose(machines, "a", "test-card@r575", "abc") == old
+    assert replay.choose(machines, "a", "no-gpu", "abc") == new
+    assert replay.choose(machines, "b", "y", "abc") == old
+    assert replay.choose(machines, "c", "y", "abc") is None
+
+
+def test_stale_rows_are_replayed_only_when_there_are_no_others():
+    mine, shipped = experiment(1, source_hash="older"), experiment(2)
+    assert replay.choose({"z": {"a": mine}, "y": {"a": shipped}}, "a", "z", "abc") == shipped
+    assert replay.choose({"z": {"a": mine}}, "a", "z", "abc") == mine

@@ -2,12 +2,15 @@ import re
 import shutil
 import signal
 import subprocess
+from contextlib import nullcontext
 
 import pytest
-from conftest import ROOT, command, run, snapshot, write_case
+from conftest import CARD, ROOT, command, run, snapshot, write_case
 from test_worker import running, wait_for
 
 from hazardbook.cli import main
+from hazardbook.errors import BadInput
+from hazardbook.gpu import machine
 
 CELLS = [
     ("parameters", "sizes = [1, 2]\nlabel = 'plain'"),
@@ -95,6 +98,13 @@ def test_ctrl_c_ends_the_worker_and_changes_nothing(book, tmp_path):
         ("tma -p dump abc", "dump must hold the 128 bytes"),
         ("tma -p box [8,8,1]", "as wide as the 128B swizzle"),
         ("--replay --faults", "cannot go with"),
+        ("--replay --gpu 0", "cannot go with"),
+        ("--slurm h100 --gpu 0", "Slurm picks the card"),
+        ("toy --results .", "would overwrite the cases' own notebooks"),
+        ("--gpu first", "a card's number"),
+        ("--label ../up", "letters, digits"),
+        ("--slurm h100;h200", "GPU types such as"),
+        ("--sbatch partition=gpu", "needs --slurm"),
         ("--results kernels/toy/trials.py/x", "a file is in the way"),
     ],
 )
@@ -103,6 +113,59 @@ def test_bad_input_gets_one_line_and_changes_nothing(book, arguments, cause, cap
     out, err = capsys.readouterr()
     assert cause in err and err.count("\n") == 1 and not out
     assert not book.exists()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda root: write_case(root, "91_toy"), "are both the case toy"),
+        (lambda root: (root / "kernels/toy/trials.py").unlink(), "trials.py is missing"),
+        (lambda root: (root / "kernels/toy/trials.py").write_text("def x(:"), "toy/trials.py:1"),
+        (lambda root: write_case(root, "90_toy", ("injected-parameters", "n = 1")), "earlier run"),
+        (lambda root: write_case(root, "90_toy", ("parameters", "%time")), "as plain Python"),
+    ],
+)
+def test_a_spoilt_case_is_named_before_any_other_runs(book, tmp_path, capsys, spoil, cause):
+    spoil(tmp_path)
+    assert main(["reproduce", "tma", "toy"]) == 2
+    assert cause in capsys.readouterr().err and not book.exists()
+
+
+def test_a_copied_notebook_cannot_measure_the_case_that_it_came_from(book, tmp_path, capsys):
+    write_case(tmp_path, "91_copy", *CELLS)
+    assert main(["reproduce", "copy"]) == 2
+    assert "the copy notebook calls open_case('toy')" in capsys.readouterr().err
+
+
+def test_records_in_the_wrong_place_are_pointed_out(book, capsys):
+    for place in ("flat", "deep/h200/tma", "right/tma", "right/unlisted"):
+        shutil.copytree(ROOT / "results/h200/tma", book / place)
+    (book / "right/unlisted/run.json").unlink()
+    assert main(["reproduce", "toy"]) == 0
+    named = re.findall(r"Not read: results/(.*?)\. ", capsys.readouterr().out)
+    assert named == ["deep", "flat", "right/unlisted"]
+
+
+def test_a_label_keeps_records_apart(book):
+    assert main(["reproduce", "toy", "--store"]) == 0
+    (plain,) = (run.parents[1] for run in book.glob("*/toy/run.json"))
+    before = snapshot(plain)
+    assert main(["reproduce", "toy", "--store", "--label", "r575.1", "-p", "sizes", "9"]) == 0
+    assert snapshot(plain) == before
+    assert "9,ok,81" in (book / f"{plain.name}@r575.1/toy/runs.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("visible", "index", "chosen"),
+    [(None, 2, "2"), ("4,6", 1, "6"), ("GPU-ab,GPU-cd", 0, "GPU-ab"), ("4,6", 2, ""), ("", 0, "")],
+)
+def test_a_card_is_chosen_among_those_allowed(monkeypatch, visible, index, chosen):
+    environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+    monkeypatch.setattr(machine.os, "environ", environment)
+    monkeypatch.setattr(machine, "find_gpu", lambda: environment["CUDA_VISIBLE_DEVICES"] and CARD)
+    with nullcontext() if chosen else pytest.raises(BadInput, match=f"no GPU {index} among"):
+        machine.choose_gpu(index)
+    assert environment["CUDA_VISIBLE_DEVICES"] == chosen
 
 
 def test_a_damaged_record_is_refused_before_anything_runs(book, capsys):

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from hazardbook.errors import BadInput
+
 if TYPE_CHECKING:
     from hazardbook.notebook.lab import Lab
 
@@ -21,4 +23,7 @@ def open_case(
     from hazardbook.notebook.lab import Lab
     from hazardbook.settings import Settings
 
-    return Lab(find_case(name), Settings.inherited(store=store, faults=faults, replay=replay))
+    case, settings = find_case(name), Settings.inherited(store=store, faults=faults, replay=replay)
+    if settings.case not in ("", case.name):
+        raise BadInput(f"the {settings.case} notebook calls open_case({name!r}), another case")
+    return Lab(case, settings)

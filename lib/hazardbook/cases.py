@@ -1,6 +1,8 @@
 """Finding cases. A case is `notebooks/NN_name.ipynb` together with `kernels/name/trials.py`."""
 
 import hashlib
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +11,20 @@ from hazardbook.errors import BadInput
 _PACKAGE = Path(__file__).parent
 # A wheel carries the book inside the package. A checkout has it beside lib/.
 SHIPPED = _PACKAGE / "book" if (_PACKAGE / "book").is_dir() else _PACKAGE.parents[1]
-SOURCE_SUFFIXES = {".py", ".cu", ".cuh", ".h", ".ptx"}
+SOURCE_SUFFIXES = {
+    ".py",
+    ".ptx",
+    ".cu",
+    ".cuh",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".h",
+    ".hh",
+    ".hpp",
+    ".inc",
+    ".inl",
+}
 
 
 @dataclass(frozen=True)
@@ -28,32 +43,68 @@ class Case:
     def kernels(self) -> Path:
         return self.root / "kernels" / self.name
 
-    def source_hash(self, extra: str = "") -> str:
-        """A hash of the text of the kernel and trial files, blind to line ends."""
-        texts = [
-            (path.name, path.read_text(encoding="utf-8-sig", errors="replace"))
-            for path in sorted(self.kernels.glob("[!.]*"))
+    @property
+    def trials(self) -> Path:
+        return self.kernels / "trials.py"
+
+    def files(self) -> dict[str, Path]:
+        """What the kernels' folder and those inside it hold, but for hidden files and caches."""
+        named = {
+            path.relative_to(self.kernels).as_posix(): path for path in self.kernels.rglob("*")
+        }
+        return {
+            name: path
+            for name, path in sorted(named.items())
+            if path.is_file() and not re.search(r"(^|/)(\.|__pycache__/)", name)
+        }
+
+    def sources(self) -> dict[str, str]:
+        """The text of each kernel and trial file, with Unix line ends."""
+        return {
+            name: path.read_text(encoding="utf-8-sig", errors="replace")
+            for name, path in self.files().items()
             if path.suffix in SOURCE_SUFFIXES
-        ]
-        return hashlib.sha256(ascii((texts, extra)).encode()).hexdigest()[:16]
+        }
+
+    def source_hash(self, extra: str = "") -> str:
+        return hashlib.sha256(ascii(([*self.sources().items()], extra)).encode()).hexdigest()[:16]
 
 
 def workspace() -> Path:
-    """The user's folder. JupyterLab starts a kernel in the notebook's own folder."""
+    """The user's folder: this one, unless it is among a folder's notebooks or kernels.
+
+    JupyterLab starts a kernel in the notebook's own folder.
+    """
     here = Path.cwd()
-    return here.parent if here.name == "notebooks" else here
+    above = (part.parent for part in (here, *here.parents) if part.name in ("notebooks", "kernels"))
+    return next((folder for folder in (here, *above) if cases_in(folder)), here)
+
+
+def usual_results() -> Path:
+    return Path(os.path.relpath(workspace() / "results"))
+
+
+def _notebooks_in(root: Path) -> list[Case]:
+    return [Case(path) for path in sorted(root.glob("notebooks/[0-9]*_*.ipynb"))]
+
+
+def cases_in(root: Path) -> list[Case]:
+    return [case for case in _notebooks_in(root) if case.trials.is_file()]
 
 
 def all_cases() -> list[Case]:
     """The shipped cases and the user's own, in reading order. The user's win on a shared name."""
-    roots = [SHIPPED, workspace()]
-    found = (Case(path) for root in roots for path in root.glob("notebooks/[0-9]*_*.ipynb"))
-    by_name = {case.name: case for case in found if (case.kernels / "trials.py").is_file()}
+    by_name = {case.name: case for root in (SHIPPED, workspace()) for case in cases_in(root)}
     return sorted(by_name.values(), key=lambda case: case.notebook.name)
 
 
-def find_case(name: str) -> Case:
-    cases = {case.name: case for case in all_cases()}
+def find_case(given: str) -> Case:
+    name, cases = given.replace("_", "-"), {case.name: case for case in all_cases()}
+    match [case for case in _notebooks_in(workspace()) if case.name == name]:
+        case [first, second, *_]:
+            raise BadInput(f"{first.notebook} and {second.notebook.name} are both the case {name}")
+        case [own] if not own.trials.is_file():
+            raise BadInput(f"{own.notebook.name} is not a whole case: {own.trials} is missing")
     if name not in cases:
-        raise BadInput(f"there is no case {name!r}; the cases are {', '.join(cases)}")
+        raise BadInput(f"there is no case {given!r}; the cases are {', '.join(cases)}")
     return cases[name]

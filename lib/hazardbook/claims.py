@@ -1,6 +1,9 @@
 """A judged claim, as a notebook displays it and as the reports read it back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from hazardbook.verdicts import UNTESTED
 
 MIME_TYPE = "application/vnd.hazardbook.claim+json"
 EVIDENCE = {
@@ -26,3 +29,10 @@ class Claim:
     evidence: str
     shown: Judgement  # on the rows that the notebook shows
     machines: dict[str, Judgement]  # on each machine's stored rows
+
+    def on(self, machine: str) -> Judgement:
+        return self.machines.get(machine, Judgement(UNTESTED, "", ""))
+
+
+def machines(claims: Iterable[Claim]) -> list[str]:
+    return sorted({machine for claim in claims for machine in claim.machines})

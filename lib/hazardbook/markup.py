@@ -1,5 +1,6 @@
-"""The HTML templates. Whatever is put into one is escaped."""
+"""The templates. Whatever is put into an HTML one is escaped."""
 
+import re
 import statistics
 from typing import Any
 
@@ -7,13 +8,20 @@ import jinja2
 
 from hazardbook import claims, colours
 
+
+def markdown_cell(text: str) -> str:
+    """Text that stays text, and on one line, in a Markdown table."""
+    return re.sub(r"([\\|*_\[])", r"\\\1", " ".join(text.split())).replace("<", "&lt;")
+
+
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("hazardbook"),
-    autoescape=True,
+    autoescape=jinja2.select_autoescape(),
+    keep_trailing_newline=True,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.filters["most_common"] = statistics.mode
+templates.filters.update(most_common=statistics.mode, cell=markdown_cell)
 templates.globals.update(colours=colours, evidence=claims.EVIDENCE)
 
 

@@ -14,6 +14,9 @@ class Settings:
     store: bool = False
     faults: bool = False
     replay: bool = False
+    label: str = ""  # keeps this run's records apart from others of the same card
+    case: str = ""  # the one that the command is running
+    draw: bool = True  # False when only the verdicts are wanted
     routine: bool = False  # the command, with the usual parameters: it stores what a GPU measures
 
     def environment(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import sqrt
 
-__all__ = ["always", "ever", "interval", "rate"]
+__all__ = ["always", "ever", "interval", "pace", "rate"]
 
 CONFIRMED, REFUTED, NOT_OBSERVED, UNTESTED = "confirmed", "refuted", "not observed", "untested"
 VERDICTS = (CONFIRMED, REFUTED, NOT_OBSERVED, UNTESTED)
@@ -37,6 +37,12 @@ def rate(happened: Iterable[bool]) -> str:
     count = sum(map(bool, trials))
     low, high = map(_percent, interval(count, len(trials)))
     return f"{count:,} of {len(trials):,} (95% interval {low} to {high})"
+
+
+def pace(time_ratio: float) -> str:
+    """Such as "3.6% slower", for a time that is 1.036 times its baseline's."""
+    change = round(time_ratio - 1, 3)
+    return f"{abs(change):.1%} {'slower' if change > 0 else 'faster'}" if change else "no slower"
 
 
 def _percent(share: float) -> str:

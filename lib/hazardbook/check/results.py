@@ -57,6 +57,16 @@ class Result:
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
 
+    def as_row(self) -> dict[str, str]:
+        """For a trial to return: the report without folders, and each finding as rule:kernel."""
+        brief = [replace(found, file=PurePath(found.file).name) for found in self.findings]
+        skipped = [replace(each, file=PurePath(each.file).name) for each in self.skipped]
+        row = {"report": str(Result(self.kernels, skipped, brief))}
+        for severity in SEVERITIES:
+            found = {f"{each.rule}:{each.kernel}" for each in brief if each.severity == severity}
+            row[f"{severity}s"] = " ".join(sorted(found))
+        return row
+
     def __str__(self) -> str:
         lines, groups = list(map(str, self.findings)), dict[tuple[str, str], list[str]]()
         for skipped in self.skipped:

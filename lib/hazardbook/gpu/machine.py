@@ -1,6 +1,7 @@
 """What this machine can run. Nothing here creates a CUDA context."""
 
 import itertools
+import os
 import platform
 import re
 import shutil
@@ -56,6 +57,17 @@ def find_gpu() -> Gpu | None:
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
         memory=driver.cuDeviceTotalMem(device)[1],
     )
+
+
+def choose_gpu(index: int) -> None:
+    """Hide the other cards from this process and its children. Call it before `find_gpu`."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=str(index))
+    else:  # a scheduler's allocation, which we must not reach beyond
+        os.environ["CUDA_VISIBLE_DEVICES"] = "".join(visible.split(",")[index : index + 1])
+    if not find_gpu():
+        among = "here" if visible is None else f"among CUDA_VISIBLE_DEVICES={visible}"
+        raise BadInput(lack("nvrtc") or f"there is no GPU {index} {among}; the first is 0")
 
 
 @cache

@@ -1,6 +1,6 @@
 """What a trial stands on: a compiler, a watcher and a stopwatch.
 
-This file imports nothing else of hazardbook, so that a case can leave the book with a copy of it.
+This file imports nothing else of hazardbook, so that an exported case can take a copy.
 """
 
 import functools
@@ -79,12 +79,13 @@ class Stalled(Exception):
 
 
 def trial(
-    *, needs: Sequence[str] = ("gpu",), fresh: bool = False, timeout: float = 120
+    *, needs: Sequence[str] = ("gpu",), fresh: bool = False, timeout: float = 120, arm: str = ""
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Say what a trial needs, whether it wants a process to itself, and its time-out in seconds.
 
-    Write the arguments as literals: they are read without importing the file. A trial that
-    needs "faults" refuses to run unless HAZARDBOOK_FAULTS is 1.
+    An `arm`, "broken" or "fixed", is a trial that an exported script runs. Write the arguments as
+    literals: they are read without importing the file. A trial that needs "faults" refuses to run
+    unless HAZARDBOOK_FAULTS is 1.
     """
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:
@@ -96,7 +97,7 @@ def trial(
                 )
             return function(*args, **kwargs)
 
-        vars(guarded)["declared"] = {"needs": needs, "fresh": fresh, "timeout": timeout}
+        vars(guarded)["declared"] = {"needs": needs, "fresh": fresh, "timeout": timeout, "arm": arm}
         return guarded
 
     return declare

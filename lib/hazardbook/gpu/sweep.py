@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu.serve import Row, plain
+from hazardbook.gpu.observing import Row, plain
 from hazardbook.gpu.trials import Trial
 from hazardbook.gpu.worker import Worker, describe
 

@@ -19,6 +19,11 @@ class Trial:
     needs: Sequence[str] = ("gpu",)
     fresh: bool = False
     timeout: float = 120
+    arm: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.needs, str):
+            raise BadInput(f"a trial's needs must be a list: needs=[{self.needs!r}]")
 
     @classmethod
     def of(cls, trial: "Trial | Callable[..., Any]") -> "Trial":
@@ -38,13 +43,30 @@ class Trials:
     def __getattr__(self, name: str) -> Trial:
         if name.startswith("_"):
             raise AttributeError(name)
-        for node in ast.parse(self._path.read_bytes(), self._path).body:
-            if isinstance(node, ast.FunctionDef) and node.name == name:
-                return Trial(name, **_declared(node))
+        for function in functions(self._path):
+            if function.name == name:
+                return Trial(name, **_declared(function))
         raise BadInput(f"{self._path.parent.name}/trials.py has no function {name!r}")
 
     def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:
         return importlib.import_module, ("trials",)
+
+
+def arms(path: Path) -> list[tuple[Trial, str]]:
+    """The trials that are declared as arms, each with its docstring."""
+    return [
+        (Trial(function.name, **_declared(function)), ast.get_docstring(function) or function.name)
+        for function in functions(path)
+        if _declared(function).get("arm")
+    ]
+
+
+def functions(path: Path) -> list[ast.FunctionDef]:
+    try:
+        module = ast.parse(path.read_bytes())
+    except SyntaxError as error:
+        raise BadInput(f"{path.parent.name}/{path.name}:{error.lineno}: {error.msg}") from None
+    return [node for node in module.body if isinstance(node, ast.FunctionDef)]
 
 
 def _declared(function: ast.FunctionDef) -> dict[str, Any]:

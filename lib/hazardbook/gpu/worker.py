@@ -13,7 +13,7 @@ from pathlib import Path
 import cloudpickle
 
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu.serve import Reply, Row
+from hazardbook.gpu.observing import CONCURRENT_STREAMS, Reply, Row
 from hazardbook.gpu.trials import Trial
 
 
@@ -22,12 +22,7 @@ class Worker:
 
     def __init__(self, kernels: Path, *, faults: bool = False) -> None:
         self._kernels = kernels
-        self._environment = {
-            "HAZARDBOOK_FAULTS": str(int(faults)),
-            # CUDA's defaults. People who chase hangs set these, and both can serialise streams.
-            "CUDA_LAUNCH_BLOCKING": "0",
-            "CUDA_DEVICE_MAX_CONNECTIONS": "8",
-        }
+        self._environment = CONCURRENT_STREAMS | {"HAZARDBOOK_FAULTS": str(int(faults))}
         self._process: subprocess.Popen[bytes] | None = None
         self._held: Trial | None = None
         self._resources = ExitStack()

@@ -6,7 +6,7 @@ import pandas as pd
 
 from hazardbook.claims import Judgement
 from hazardbook.errors import RunFailed
-from hazardbook.notebook.sweeps import Sweep, observed
+from hazardbook.notebook.sweeps import Sweep, observed, older_columns_allowed
 from hazardbook.records.store import NO_GPU, Record
 from hazardbook.verdicts import UNTESTED, VERDICTS
 
@@ -17,7 +17,7 @@ def judge_shown(judge: Judge, sweeps: dict[str, Sweep]) -> Judgement:
     sources = dict.fromkeys(map(_source, sweeps.values())) or ["calculated"]
     rows = {name: sweep.rows for name, sweep in sweeps.items()}
     stale = any(sweep.stale for sweep in sweeps.values())
-    return Judgement(*_apply(judge, rows), "; ".join(sources), stale)
+    return Judgement(*_apply(judge, rows, stale), "; ".join(sources), stale)
 
 
 def judge_each_machine(
@@ -26,25 +26,22 @@ def judge_each_machine(
     judgements = {}
     for machine, own in machines.items():
         record = machines.get(NO_GPU, {}) | own  # what needs no GPU holds for every one
-        if machine == NO_GPU or not sweeps or not sweeps.keys() <= record.keys():
+        if machine.partition("@")[0] == NO_GPU or not sweeps or not sweeps.keys() <= record.keys():
             continue
         stale = any(record[name].source_hash != now.source_hash for name, now in sweeps.items())
-        try:
-            verdict = _apply(judge, {name: record[name].rows() for name in sweeps})
-        except (AttributeError, KeyError):
-            if not stale:
-                raise
-            verdict = UNTESTED, "An older trial recorded other columns than this claim reads."
+        verdict = _apply(judge, {name: record[name].rows() for name in sweeps}, stale)
         latest = max((record[name] for name in sweeps), key=lambda experiment: experiment.date)
-        judgements[machine] = Judgement(*verdict, f"{latest.card}, {latest.date}", stale)
+        judgements[machine] = Judgement(*verdict, latest.stamp, stale)
     return judgements
 
 
-def _apply(judge: Judge, rows: dict[str, pd.DataFrame]) -> tuple[str, str]:
+def _apply(judge: Judge, rows: dict[str, pd.DataFrame], stale: bool) -> tuple[str, str]:
     seen = {name: observed(frame) for name, frame in rows.items()}
     if empty := [name for name, frame in seen.items() if frame.empty]:
         return UNTESTED, f"There are no observed rows of {empty[0]}."
-    verdict, detail = judge(**seen)
+    verdict, detail = UNTESTED, "An older trial recorded other columns than this claim reads."
+    with older_columns_allowed(stale):
+        verdict, detail = judge(**seen)
     if verdict not in VERDICTS:
         raise RunFailed(f"a verdict must be one of {VERDICTS}, not {verdict!r}")
     return verdict, detail

@@ -4,6 +4,7 @@ import base64
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,7 +18,7 @@ from hazardbook.gpu.trials import Trial, Trials
 from hazardbook.markup import fragment
 from hazardbook.notebook import figures, listings
 from hazardbook.notebook.judging import Judge, judge_each_machine, judge_shown
-from hazardbook.notebook.sweeps import Sweep, Sweeper, observed
+from hazardbook.notebook.sweeps import Sweep, Sweeper, observed, older_columns_allowed
 from hazardbook.settings import Settings
 
 
@@ -29,8 +30,8 @@ class Lab:
     """
 
     def __init__(self, case: Case, settings: Settings) -> None:
-        self.trials: Any = Trials(case.kernels / "trials.py")
-        self._case = case
+        self.trials: Any = Trials(case.trials)
+        self._case, self._draw = case, settings.draw
         self._sweeper = Sweeper(case, settings)
         self._sweeps: dict[str, Sweep] = {}
         self._claims: dict[str, Claim] = {}
@@ -52,7 +53,7 @@ class Lab:
         """Show the notebook's claims and verdicts here. It fills as later cells judge them."""
         self._summary = display(self._summary_bundle(), raw=True, display_id=True)
 
-    def claim(self, text: str, *, reported: str, evidence: str) -> Callable[[Judge], None]:
+    def claim(self, text: str, *, evidence: str, reported: str = "") -> Callable[[Judge], None]:
         """Judge `text` with a function that returns a verdict and a supporting sentence."""
         if evidence not in claims.EVIDENCE:
             raise BadInput(f"evidence must be one of {', '.join(claims.EVIDENCE)}")
@@ -74,27 +75,29 @@ class Lab:
     ) -> Callable[[Callable[..., str]], None]:
         """Draw with a function that takes the axes first, and returns the finding as a title."""
 
+        def show(plot: Callable[..., str], /, **rows: pd.DataFrame) -> None:
+            png, title = figures.draw(lambda axes: plot(axes, **rows), panels, height)
+            display(
+                {"image/png": base64.b64encode(png).decode(), "text/plain": title},
+                metadata={"image/png": {"alt": alt, "width": figures.WIDTH_PIXELS}},
+                raw=True,
+            )
+
         def decorate(plot: Callable[..., str]) -> None:
-            sweeps = self._sweeps_for(plot, skip=1)
-            if (rows := _rows(sweeps)) is not None:
-                png, title = figures.draw(lambda axes: plot(axes, **rows), panels, height)
-                display(
-                    {"image/png": base64.b64encode(png).decode(), "text/plain": title},
-                    metadata={"image/png": {"alt": alt, "width": figures.WIDTH_PIXELS}},
-                    raw=True,
-                )
-            _caption(sweeps, drawn=rows is not None)
+            if self._draw:
+                _captioned(partial(show, plot), self._sweeps_for(plot, skip=1))
 
         return decorate
 
     def table(self, tabulate: Callable[..., pd.DataFrame]) -> None:
         """Show the DataFrame that a function makes, without its index."""
-        sweeps = self._sweeps_for(tabulate)
-        if (rows := _rows(sweeps)) is not None:
+
+        def show(**rows: pd.DataFrame) -> None:
             frame = tabulate(**rows)
             cells = frame.astype(object).fillna("").map(_cell).to_numpy()
             _show(fragment("table", frame.columns, cells), frame.to_string(index=False))
-        _caption(sweeps, drawn=rows is not None)
+
+        _captioned(show, self._sweeps_for(tabulate))
 
     def show(self, file: str, name: str, *, against: str | None = None) -> None:
         """List a function from the case's folder, marking lines that `against` does not have."""
@@ -107,11 +110,12 @@ class Lab:
 
     def listing(self, excerpt: Callable[..., tuple[str, str]]) -> None:
         """Show recorded text, such as compiler output, from a function: (title, text)."""
-        sweeps = self._sweeps_for(excerpt)
-        if (rows := _rows(sweeps)) is not None:
+
+        def show(**rows: pd.DataFrame) -> None:
             title, text = excerpt(**rows)
             _show(listings.html(title, text, "text"), text)
-        _caption(sweeps, drawn=rows is not None)
+
+        _captioned(show, self._sweeps_for(excerpt))
 
     def _sweeps_for(self, function: Callable[..., Any], skip: int = 0) -> dict[str, Sweep]:
         names = list(inspect.signature(function).parameters)[skip:]
@@ -122,12 +126,8 @@ class Lab:
     def _summary_bundle(self) -> dict[str, str]:
         judged = list(self._claims.values())
         plain = "\n".join(map(_plain, judged))
-        return {"text/html": fragment("summary", judged), "text/plain": plain}
-
-
-def _rows(sweeps: dict[str, Sweep]) -> dict[str, pd.DataFrame] | None:
-    rows = {name: observed(sweep.rows) for name, sweep in sweeps.items()}
-    return None if any(frame.empty for frame in rows.values()) else rows
+        html = fragment("summary", judged, claims.machines(judged))
+        return {"text/html": html, "text/plain": plain}
 
 
 def _provenance(sweeps: dict[str, Sweep]) -> tuple[list[str], list[str]]:
@@ -140,11 +140,16 @@ def _provenance(sweeps: dict[str, Sweep]) -> tuple[list[str], list[str]]:
     return named if len(origins) > 1 else list(origins), list(warnings)
 
 
-def _caption(sweeps: dict[str, Sweep], *, drawn: bool) -> None:
+def _captioned(show: Callable[..., None], sweeps: dict[str, Sweep]) -> None:
+    """Show something that is made from the sweeps' observed rows, and say where they are from."""
+    rows = {name: observed(sweep.rows) for name, sweep in sweeps.items()}
     origins, warnings = _provenance(sweeps)
-    origins = origins or ["Calculated, not measured."]
-    if not drawn:
-        warnings.append("There are no rows to show here.")
+    absence = ["There are no rows to show here."]
+    if not any(frame.empty for frame in rows.values()):
+        with older_columns_allowed(any(sweep.stale for sweep in sweeps.values())):
+            show(**rows)
+            absence = []
+    origins, warnings = origins or ["Calculated, not measured."], warnings + absence
     _show(fragment("caption", origins, warnings), " ".join(origins + warnings))
 
 

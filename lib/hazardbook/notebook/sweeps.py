@@ -1,6 +1,8 @@
 """A sweep's rows together with where they came from, and the choice to measure or replay."""
 
 import re
+import time
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from hazardbook.cases import Case, workspace
+from hazardbook.cases import Case, usual_results
 from hazardbook.errors import BadInput
 from hazardbook.gpu import machine, sweep
 from hazardbook.gpu.trials import Trial
@@ -38,11 +40,9 @@ class Sweep:
             return f"Not run, because {self.replayed_because}, and no machine has recorded it."
         if source.gpu is None and not self.replayed_because:
             return "Computed live, with no GPU."
-        stack = f"driver {source.software['driver']}, " * bool(source.gpu)
-        where = f"{source.card} ({stack}CUDA {source.software['toolkit']}), {source.date}"
         if self.replayed_because:
-            return f"Replayed from {where}, because {self.replayed_because}."
-        return f"Measured on {where}."
+            return f"Replayed from {source.stamp}, because {self.replayed_because}."
+        return f"Measured on {source.stamp}."
 
     @property
     def warnings(self) -> list[str]:
@@ -62,7 +62,7 @@ class Sweep:
 class Sweeper:
     def __init__(self, case: Case, settings: Settings) -> None:
         self._case, self._settings = case, settings
-        self._results = Path(settings.results or workspace() / "results")
+        self._results = Path(settings.results or usual_results()).resolve()
         self._worker = Worker(case.kernels, faults=settings.faults)
         self._loaded_hash = ""
         self.machines = store.load(self._results, case.name)
@@ -74,24 +74,36 @@ class Sweeper:
         points = sweep.grid(axes)
         source_hash = self._case.source_hash(trial.cell_source)
         gpu = None if self._settings.replay else machine.find_gpu()
+        here = store.machine_name(gpu, self._settings.label)
         if reason := self._reason_to_replay(trial):
-            stored = replay.choose(self.machines, name, gpu.folder if gpu else None)
+            stored = replay.choose(self.machines, name, here, source_hash)
             return Sweep(replay.select(stored, points), list(axes), source_hash, stored, reason)
 
         if self._loaded_hash != (files := self._case.source_hash()):
             self._worker.stop()  # it has imported and compiled the files as they were
             self._loaded_hash = files
+        started = time.monotonic()
         csv, text_columns = form.encode(sweep.run(self._worker, trial, points, name))
+        seconds = round(time.monotonic() - started, 1)
         today = datetime.now(UTC).date().isoformat()
         keep = self._settings.store or (self._settings.routine and gpu)
         software = machine.software() if gpu or keep else {}
         parameters = {axis: _brief(values) for axis, values in axes.items()}
-        live = store.Experiment(csv, text_columns, parameters, today, source_hash, gpu, software)
+        live = store.Experiment(
+            csv, text_columns, parameters, today, source_hash, gpu, software, seconds
+        )
         if keep:
-            store.save(self._results, self._case.name, name, live)
-            self.machines.setdefault(live.machine, {})[name] = live
+            self._store(here, name, live)
         # Read back from the CSV, so that live and replayed rows have the same types.
         return Sweep(live.rows(), list(axes), source_hash, live)
+
+    def _store(self, here: str, name: str, live: store.Experiment) -> None:
+        folder = self._results / here / self._case.name
+        try:
+            store.save(folder, name, live)
+        except OSError as error:
+            raise BadInput(f"could not store {name} in {folder}: {error.strerror}") from None
+        self.machines.setdefault(here, {})[name] = live
 
     def _reason_to_replay(self, trial: Trial) -> str | None:
         if self._settings.replay:
@@ -118,3 +130,8 @@ def _brief(values: list[Any]) -> list[Any] | dict[str, int]:
 
 def observed(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[~rows.outcome.isin(["skipped", replay.MISSING])]
+
+
+def older_columns_allowed(stale: bool) -> AbstractContextManager[None]:
+    """Stale rows may lack a column that today's notebook reads. That must not end the run."""
+    return suppress(AttributeError, KeyError) if stale else nullcontext()

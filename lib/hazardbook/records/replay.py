@@ -4,20 +4,25 @@ from typing import Any
 
 import pandas as pd
 
-from hazardbook.records.store import NO_GPU, Experiment, Record
+from hazardbook.records.store import Experiment, Record
 
 MISSING = "missing"
 
 
-def choose(machines: dict[str, Record], name: str, here: str | None) -> Experiment | None:
-    """This GPU's own record if it has the experiment, or else the latest machine's that does.
+def choose(
+    machines: dict[str, Record], name: str, here: str, source_hash: str
+) -> Experiment | None:
+    """This machine's record if it has the experiment, or else the same card's, or the latest.
 
-    Machines are ranked as wholes, so that a notebook's figures come from one card where they can.
+    Stale rows come last. Machines are ranked as wholes, so that a notebook's figures come from
+    one card where they can.
     """
 
-    def rank(machine: str) -> tuple[bool, bool, str, str]:
+    def rank(machine: str) -> tuple[bool | str, ...]:
+        gpu, fresh = machines[machine][name].gpu, machines[machine][name].source_hash == source_hash
         latest = max(entry.date for entry in machines[machine].values())
-        return machine == here, machine != NO_GPU, latest, machine
+        same_card = gpu is not None and gpu.folder == here.partition("@")[0]
+        return fresh, gpu is not None, machine == here, same_card, latest, machine
 
     having = [machine for machine, record in machines.items() if name in record]
     return machines[max(having, key=rank)][name] if having else None

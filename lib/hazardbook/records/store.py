@@ -17,10 +17,15 @@ from typing import Any
 import pandas as pd
 
 from hazardbook.cases import SHIPPED
+from hazardbook.files import write_whole
 from hazardbook.gpu.machine import Gpu
 from hazardbook.records import format as form
 
 NO_GPU = "no-gpu"
+
+
+def machine_name(gpu: Gpu | None, label: str) -> str:
+    return (gpu.folder if gpu else NO_GPU) + f"@{label}" * bool(label)
 
 
 @dataclass(frozen=True)
@@ -32,14 +37,17 @@ class Experiment:
     source_hash: str
     gpu: Gpu | None  # None on a machine without one
     software: dict[str, str]
-
-    @property
-    def machine(self) -> str:
-        return self.gpu.folder if self.gpu else NO_GPU
+    seconds: float  # that the sweep took, with its compiling
 
     @property
     def card(self) -> str:
         return self.gpu.name if self.gpu else "a machine with no GPU"
+
+    @property
+    def stamp(self) -> str:
+        """Where and when it was made."""
+        driver = f"driver {self.software['driver']}, " * bool(self.gpu)
+        return f"{self.card} ({driver}CUDA {self.software['toolkit']}), {self.date}"
 
     def rows(self) -> pd.DataFrame:
         return form.decode(self.csv, self.text_columns)
@@ -55,6 +63,14 @@ def load(results: Path, case: str) -> dict[str, Record]:
         for path in sorted(root.glob(f"*/{case}/run.json")):
             machines.setdefault(path.parents[1].name, {}).update(read(path.parent))
     return machines
+
+
+def misplaced(results: Path) -> list[Path]:
+    """Folders under `results` that hold records a level too high or too deep, or lack run.json."""
+    depths = ["*/run.json", "*/*/*/run.json"]
+    found = {results / run.relative_to(results).parts[0] for d in depths for run in results.glob(d)}
+    unlisted = {csv.parent for csv in results.glob("*/*/[!.]*.csv")}
+    return sorted(found | {folder for folder in unlisted if not (folder / "run.json").exists()})
 
 
 def read(folder: Path) -> Record:
@@ -76,18 +92,19 @@ def read(folder: Path) -> Record:
                 entry["source_hash"],
                 gpu,
                 entry.get("software", run["software"]),
+                entry.get("seconds", 0),
             )
         return record
 
 
-def save(results: Path, case: str, name: str, experiment: Experiment) -> None:
+def save(folder: Path, name: str, experiment: Experiment) -> None:
     """Replace one experiment, whole or not at all, and keep the others."""
-    folder = results / experiment.machine / case
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder, fcntl.LOCK_EX):
         entries = _entries_to_keep(folder / "run.json", experiment.software)
         entries[name] = {
             "date": experiment.date,
+            "seconds": experiment.seconds,
             "parameters": experiment.parameters,
             "source_hash": experiment.source_hash,
             "checksum": form.checksum(experiment.csv),
@@ -99,27 +116,21 @@ def save(results: Path, case: str, name: str, experiment: Experiment) -> None:
             "software": experiment.software,
             "experiments": entries,
         }
-        write_whole(_staged(folder, name, entries[name]), experiment.csv)
-        write_whole(folder / "run.json", json.dumps(run, indent=1) + "\n")
-        for committed, entry in entries.items():
-            if (staged := _staged(folder, committed, entry)).exists():
-                staged.replace(folder / f"{committed}.csv")
-        for abandoned in [*folder.glob(".*.staged"), *folder.glob(".*.partial")]:
-            abandoned.unlink()
+        try:
+            write_whole(_staged(folder, name, entries[name]), experiment.csv)
+            write_whole(folder / "run.json", json.dumps(run, indent=1) + "\n")
+        finally:
+            _tidy(folder)
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Whatever happens meanwhile, `path` ends up with its old text or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _tidy(folder: Path) -> None:
+    """Give committed CSVs their names, and remove what this save or an earlier one abandoned."""
+    path = folder / "run.json"
+    for name, entry in form.read_run(path)["experiments"].items() if path.exists() else ():
+        if (staged := _staged(folder, name, entry)).exists():
+            staged.replace(folder / f"{name}.csv")
+    for abandoned in [*folder.glob(".*.staged"), *folder.glob(".*.partial")]:
+        abandoned.unlink()
 
 
 def _entries_to_keep(path: Path, software: dict[str, str]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
-"""What the index and the README need from an executed notebook."""
+"""What the reports and commands read from an executed notebook."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from nbformat import NotebookNode
 
+from hazardbook import claims
 from hazardbook.claims import MIME_TYPE, Claim, Judgement
 
 
@@ -15,9 +17,18 @@ class Chapter:
     notebook: NotebookNode
 
     @property
+    def prose(self) -> list[str]:
+        return [cell.source for cell in self.notebook.cells if cell.cell_type == "markdown"]
+
+    @property
     def title(self) -> str:
-        text = "\n".join(c.source for c in self.notebook.cells if c.cell_type == "markdown")
-        return next((line[2:] for line in text.splitlines() if line.startswith("# ")), self.stem)
+        found = re.search(r"(?m)^# (.+)", "\n".join(self.prose))
+        return found[1] if found else self.stem
+
+    def section(self, heading: str) -> str:
+        """The Markdown under a heading, as far as the next."""
+        found = re.search(rf"(?ms)^#+ {re.escape(heading)}$(.*?)(?=^#+ |\Z)", "\n".join(self.prose))
+        return found[1].strip() if found else ""
 
     def outputs(self, tag: str | None = None) -> Iterator[Any]:
         for cell in self.notebook.cells:
@@ -29,8 +40,7 @@ class Chapter:
 
 
 def machines(chapters: list[Chapter]) -> list[str]:
-    claims = [claim for chapter in chapters for claim in chapter.claims()]
-    return sorted({machine for claim in claims for machine in claim.machines})
+    return claims.machines(claim for chapter in chapters for claim in chapter.claims())
 
 
 def _claim(data: dict[str, Any]) -> Claim:

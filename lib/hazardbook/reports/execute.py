@@ -1,9 +1,12 @@
-"""Running one notebook with papermill."""
+"""Running notebooks with papermill."""
 
 import logging
 import os
 import re
 import sys
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -12,13 +15,16 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
+from nbformat.v4 import new_notebook
 from papermill.exceptions import PapermillExecutionError
 
 from hazardbook.cases import Case
 from hazardbook.errors import BadInput, RunFailed
+from hazardbook.reports.chapter import Chapter
 from hazardbook.settings import Settings
 
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
 
 def read(path: os.PathLike[str]) -> NotebookNode:
@@ -30,7 +36,26 @@ def read(path: os.PathLike[str]) -> NotebookNode:
     return notebook
 
 
-def execute(case: Case, parameters: dict[str, Any], settings: Settings) -> NotebookNode:
+def execute(case: Case, parameters: dict[str, Any], settings: Settings) -> Chapter:
+    executed = _run(read(case.notebook), parameters, replace(settings, case=case.name))
+    return Chapter(case.notebook.stem, executed)
+
+
+def judge(cases: list[Case], results: Path) -> list[Chapter]:
+    """Replay notebooks for their claims alone, in one kernel, because each is slow to start."""
+    notebooks = [read(case.notebook) for case in cases]
+    cells = [cell for notebook in notebooks for cell in notebook.cells]
+    for number, cell in enumerate(cells):
+        cell.id = str(number)
+    settings = Settings(str(results.resolve()), replay=True, draw=False)
+    executed = iter(_run(new_notebook(cells=cells), {}, settings).cells)
+    return [
+        Chapter(case.notebook.stem, new_notebook(cells=[*islice(executed, len(notebook.cells))]))
+        for case, notebook in zip(cases, notebooks, strict=True)
+    ]
+
+
+def _run(notebook: NotebookNode, parameters: dict[str, Any], settings: Settings) -> NotebookNode:
     class ThisPython(AsyncKernelManager):
         """Ignores installed kernel specs, whose "python3" may be another environment."""
 
@@ -39,16 +64,19 @@ def execute(case: Case, parameters: dict[str, Any], settings: Settings) -> Noteb
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             options["env"] = os.environ | settings.environment()
+            if not sys.stderr.isatty():  # progress bars would litter a log
+                options["env"]["TQDM_DISABLE"] = "1"
             options["extra_arguments"] += ["--IPKernelApp.log_level=ERROR"]
             await super().start_kernel(**options)
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # failures are raised as well
     try:
         executed = papermill.execute_notebook(
-            str(case.notebook).replace("{", "{{").replace("}", "}}"),  # papermill formats paths
+            notebook,
             None,
             parameters,
             kernel_name="python3",
+            language="python",
             kernel_manager_class=ThisPython,
             shutdown_kernel="immediate",
             progress_bar=False,
@@ -66,7 +94,7 @@ def execute(case: Case, parameters: dict[str, Any], settings: Settings) -> Noteb
 
 def _without_noise(notebook: NotebookNode) -> NotebookNode:
     """Drop timestamps, paths and progress bars, so that equal runs give equal files."""
-    notebook.metadata = {"kernelspec": notebook.metadata.kernelspec}
+    notebook.metadata = {"kernelspec": KERNEL}
     for cell in notebook.cells:
         tags = cell.metadata.get("tags")
         cell.metadata = {"tags": tags} if tags else {}

@@ -8,6 +8,7 @@ from typing import Any
 from nbformat import NotebookNode
 
 from hazardbook.errors import BadInput
+from hazardbook.reports.chapter import Chapter
 
 
 class _WordsAsText(ast.NodeTransformer):
@@ -53,7 +54,8 @@ def refuse_unknown(given: dict[str, Any], notebooks: list[NotebookNode]) -> None
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
+            listed = f"there are {', '.join(known)}" if known else "no cell is tagged parameters"
+            hint = f"did you mean {close[0]}?" if close else listed
             raise BadInput(f"there is no parameter {name!r}; {hint}")
 
 
@@ -65,5 +67,8 @@ def _run(notebook: NotebookNode, tag: str, namespace: dict[str, Any]) -> dict[st
             except BadInput:
                 raise
             except Exception as error:
-                raise BadInput(f"the notebook's {tag} cell failed: {error!r}") from error
+                title, why = Chapter("", notebook).title, f"{type(error).__name__}: {error}"
+                raise BadInput(
+                    f"the {tag} cell of the notebook {title!r} fails as plain Python: {why}"
+                ) from error
     return namespace

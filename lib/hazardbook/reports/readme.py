@@ -9,10 +9,11 @@ from pathlib import Path
 from hazardbook.cases import all_cases
 from hazardbook.claims import Judgement
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.records.store import write_whole
+from hazardbook.files import write_whole
+from hazardbook.markup import markdown_cell as plain
 from hazardbook.reports.chapter import Chapter, machines
 from hazardbook.reports.execute import execute
-from hazardbook.reports.reproduce import write_index
+from hazardbook.reports.pages import write_index
 from hazardbook.settings import Settings
 
 BLOCK = re.compile(r"(<!-- make report -->\n).*(<!-- end -->)", re.DOTALL)
@@ -22,20 +23,19 @@ FIGURE = Path("docs/cover.png")
 def matrix(chapters: list[Chapter]) -> str:
     """A Markdown table of the claims in cells tagged `headline`."""
     cards = machines(chapters)
-    rows = [["Bug", "The report", *cards], ["---"] * (2 + len(cards))]
+    rows = [["Bug", "The report", *map(plain, cards)], ["---"] * (2 + len(cards))]
     for chapter in chapters:
-        link = f"[{chapter.title}](results/notebooks/{chapter.stem}.ipynb)"
+        link = f"[{plain(chapter.title)}](results/notebooks/{chapter.stem}.ipynb)"
         for claim in chapter.claims("headline"):
-            shown = [_cell(claim.machines.get(card)) for card in cards]
-            rows.append([f"{link}. {claim.text}", claim.reported, *shown])
-    escaped = ([cell.replace("|", r"\|").replace("<", "&lt;") for cell in row] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+            shown = [_cell(claim.on(card)) for card in cards]
+            rows.append([f"{link}. {plain(claim.text)}", plain(claim.reported), *shown])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _cell(judgement: Judgement | None) -> str:
-    if judgement is None:
-        return "untested"
-    return f"**{judgement.verdict}**{' (stale)' * judgement.stale}: {judgement.detail}"
+def _cell(judgement: Judgement) -> str:
+    if not judgement.detail:
+        return judgement.verdict
+    return f"**{judgement.verdict}**{' (stale)' * judgement.stale}: {plain(judgement.detail)}"
 
 
 def _cover(chapters: list[Chapter]) -> str:
@@ -48,8 +48,8 @@ def _cover(chapters: list[Chapter]) -> str:
 
 def main() -> None:
     settings = Settings(results=os.path.abspath("results"), replay=True)
-    chapters = [Chapter(case.notebook.stem, execute(case, {}, settings)) for case in all_cases()]
-    print(f"Index: {write_index(chapters, [], Path('results'))}")
+    chapters = [execute(case, {}, settings) for case in all_cases()]
+    print(f"Reports: {write_index(chapters, [], Path('results'))}")
     readme = Path("README.md")
     block = f"{matrix(chapters)}\n\n{_cover(chapters)}\n"
     write_whole(readme, BLOCK.sub(lambda m: m[1] + block + m[2], readme.read_text("utf-8")))

@@ -1,87 +1,93 @@
 """`hazardbook reproduce`: check everything, run each notebook, write the reports."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import nbformat
+from nbformat import NotebookNode
 
-from hazardbook.cases import Case, all_cases, find_case
+from hazardbook.cases import Case, all_cases, cases_in, find_case, usual_results
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu import machine
+from hazardbook.gpu import machine, trials
 from hazardbook.records import store
 from hazardbook.reports import execute, pages, parameters
 from hazardbook.reports.chapter import Chapter
 from hazardbook.settings import Settings
 
-EXPLORED = "-explored"
+Say = Callable[[str], None]
 
 
-def reproduce(
-    names: Sequence[str], given: dict[str, Any], settings: Settings, say: Callable[[str], None]
-) -> list[str]:
-    """Return the names of the cases that failed."""
-    results = Path(settings.results or "results")
-    plan = _checked_plan(names, given, results)
-    settings = replace(settings, results=str(results.resolve()))
-    say(_what_will_happen(settings))
-    failed = []
-    for case, changes in plan.items():
-        keep = settings.store or not changes
-        started = time.monotonic()
-        try:
-            notebook = execute.execute(case, changes, replace(settings, routine=not changes))
-        except RunFailed as failure:
-            failed.append(case.name)
-            say(f"{case.name}: failed: {failure}")
-            continue
-        chapter = Chapter(case.notebook.stem + ("" if keep else EXPLORED), notebook)
-        store.write_whole(
-            results / "notebooks" / f"{chapter.stem}.ipynb", nbformat.writes(notebook) + "\n"
-        )
-        page = write_page(chapter, results)
-        say(f"{case.name}: {_tally(chapter)}, in {time.monotonic() - started:.0f} s: {page}")
-        if not keep:
-            say("  The parameters were changed, so no records were stored. --store keeps them.")
-    say(f"Index: {write_index(_stored_chapters(results), failed, results)}")
-    return failed
+@dataclass(frozen=True)
+class Plan:
+    changes: dict[Case, dict[str, Any]]  # each case to run, with its changed parameters
+    results: Path
+    settings: Settings
+
+    def keeps(self, case: Case) -> bool:
+        return self.settings.store or not self.changes[case]
 
 
-def write_page(chapter: Chapter, results: Path) -> Path:
-    path = results / "html" / f"{chapter.stem}.html"
-    store.write_whole(path, pages.report(chapter))
-    return path
-
-
-def write_index(chapters: list[Chapter], failed: list[str], results: Path) -> Path:
-    for chapter in chapters:
-        write_page(chapter, results)  # so that the index and its pages always agree
-    explored = sorted(page.name for page in results.glob(f"html/*{EXPLORED}.html"))
-    path = results / "html" / "index.html"
-    store.write_whole(path, pages.index(chapters, failed, explored))
-    return path
-
-
-def _checked_plan(
-    names: Sequence[str], given: dict[str, Any], results: Path
-) -> dict[Case, dict[str, Any]]:
-    """Each case with its changed parameters. Bad input is refused here, before any change."""
-    cases = [find_case(name) for name in names] or all_cases()
-    notebooks = {case: execute.read(case.notebook) for case in cases}
+def checked_plan(names: Sequence[str], given: dict[str, Any], settings: Settings) -> Plan:
+    """Bad input is refused here, before anything changes."""
+    results = Path(settings.results or usual_results())
+    cases = [find_case(name) for name in names or (case.name for case in all_cases())]
+    notebooks = {case: _checked_notebook(case) for case in cases}
     parameters.refuse_unknown(given, list(notebooks.values()))
-    plan = {case: parameters.changes(notebook, given) for case, notebook in notebooks.items()}
+    changes = {case: parameters.changes(notebook, given) for case, notebook in notebooks.items()}
     if not next(folder for folder in (results, *results.parents) if folder.exists()).is_dir():
         raise BadInput(f"{results} cannot be a folder: a file is in the way")
+    if cases_in(results):
+        raise BadInput(f"results in {results} would overwrite the cases' own notebooks")
     for case in cases:
         store.load(results, case.name)
-    return plan
+    _stored_chapters(results, but=cases)
+    return Plan(changes, results, replace(settings, results=str(results.resolve())))
 
 
-def _stored_chapters(results: Path) -> list[Chapter]:
-    paths = (results / "notebooks" / case.notebook.name for case in all_cases())
-    return [Chapter(path.stem, execute.read(path)) for path in paths if path.exists()]
+def _checked_notebook(case: Case) -> NotebookNode:
+    trials.functions(case.trials)  # refuses a syntax error
+    notebook = execute.read(case.notebook)
+    if any("injected-parameters" in cell.metadata.get("tags", []) for cell in notebook.cells):
+        raise BadInput(
+            f"{case.notebook} has a cell tagged injected-parameters, left by an earlier run; "
+            "move its values into the parameters cell, and delete it"
+        )
+    return notebook
+
+
+def reproduce(plan: Plan, say: Say, problems: Sequence[str] = ()) -> list[str]:
+    """Run the plan and write its reports. Return what went wrong, with the earlier `problems`."""
+    problems = list(problems)
+    for folder in store.misplaced(plan.results):
+        say(f"Not read: {folder}. Records belong in {plan.results}/MACHINE/CASE/, with a run.json.")
+    for case, chapter in run(plan, say):
+        if chapter is None:
+            problems.append(f"The {case.name} notebook failed in the latest run.")
+        elif plan.keeps(case):
+            pages.write_chapter(chapter, plan.results)
+        else:
+            explored = replace(chapter, stem=chapter.stem + pages.EXPLORED)
+            page = pages.write_chapter(explored, plan.results)
+            say(f"  The parameters were changed, so no records were stored (see --store): {page}")
+    say(f"Reports: {pages.write_index(_stored_chapters(plan.results), problems, plan.results)}")
+    return problems
+
+
+def run(plan: Plan, say: Say) -> Iterator[tuple[Case, Chapter | None]]:
+    """Execute each notebook, which stores its records. One that fails gives None."""
+    say(_what_will_happen(plan.settings))
+    for case, changes in plan.changes.items():
+        started = time.monotonic()
+        try:
+            chapter = execute.execute(case, changes, replace(plan.settings, routine=not changes))
+        except RunFailed as failure:
+            say(f"{case.name}: failed: {failure}")
+            yield case, None
+        else:
+            say(f"{case.name}: {_tally(chapter)}, in {time.monotonic() - started:.0f} s")
+            yield case, chapter
 
 
 def _what_will_happen(settings: Settings) -> str:
@@ -92,7 +98,15 @@ def _what_will_happen(settings: Settings) -> str:
     if not (gpu := machine.find_gpu()):
         return "There is no GPU here: the compiler runs live, and GPU measurements are replayed."
     faults = "included" if settings.faults else "replayed (--faults runs them)"
-    return f"Measuring on {gpu.name}. Trials that destroy their CUDA context are {faults}."
+    return (
+        f"Measuring on {gpu.name}, as {store.machine_name(gpu, settings.label)}. "
+        f"Trials that destroy their CUDA context are {faults}."
+    )
+
+
+def _stored_chapters(results: Path, but: Sequence[Case] = ()) -> list[Chapter]:
+    paths = (results / "notebooks" / case.notebook.name for case in all_cases() if case not in but)
+    return [Chapter(path.stem, execute.read(path)) for path in paths if path.exists()]
 
 
 def _tally(chapter: Chapter) -> str:

@@ -1,0 +1,39 @@
+"""Writing files so that a failure loses nothing."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from hazardbook.errors import BadInput
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Whatever happens meanwhile, `path` ends up with its old text or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_new(contents: Mapping[Path, bytes]) -> None:
+    """Create all of these files or none, and overwrite nothing."""
+    if taken := [path for path in contents if os.path.lexists(path)]:
+        raise BadInput(f"{taken[0]} exists already; nothing was written")
+    with ExitStack() as undo:
+        for path, content in contents.items():
+            for folder in reversed([folder for folder in path.parents if not folder.exists()]):
+                folder.mkdir()
+                undo.callback(folder.rmdir)
+            with path.open("xb") as file:
+                undo.callback(path.unlink)
+                file.write(content)
+        undo.pop_all()

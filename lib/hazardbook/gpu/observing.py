@@ -1,0 +1,75 @@
+"""Calling a trial, and saying what happened. Like the rig, this file stands alone."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+Row = dict[str, Any]
+
+# CUDA's defaults. People who chase hangs change these, and both can serialise streams.
+CONCURRENT_STREAMS = {"CUDA_LAUNCH_BLOCKING": "0", "CUDA_DEVICE_MAX_CONNECTIONS": "8"}
+
+
+@dataclass
+class Reply:
+    rows: list[Row] = field(default_factory=list)
+    printed: str = ""
+    context_lost: bool = False
+    refusal: str = ""
+    traceback: str = ""
+
+
+def context_error() -> str | None:
+    """Wait for the GPU, and name the error that destroyed this process's context, if one did."""
+    if "cuda.bindings" not in sys.modules and "cupy" not in sys.modules:
+        return None
+    from cuda.bindings import driver
+
+    try:
+        error, context = driver.cuCtxGetCurrent()
+    except RuntimeError:  # there is no driver library
+        return None
+    if error or not int(context):
+        return None
+    (error,) = driver.cuCtxSynchronize()
+    return f"{error.name} ({int(error)})" if error else None
+
+
+def as_rows(result: Any) -> list[Row]:
+    """Plain values only, so that no device array is sent to the notebook."""
+    rows = result if isinstance(result, list) else [result]
+    if not rows or not all(isinstance(row, dict) for row in rows):
+        raise TypeError(f"a trial must return a dict or a list of them, not {result!r}")
+    rows = [{name: plain(value) for name, value in row.items()} for row in rows]
+    for name, value in (item for row in rows for item in row.items()):
+        if not isinstance(value, int | float | str | None):
+            raise TypeError(f"a row holds numbers or text, but {name} is {type(value).__name__}")
+    return rows
+
+
+def plain(value: Any) -> Any:
+    """A NumPy or CuPy scalar as a Python one."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def observe(function: Callable[..., Any] | str, point: Row) -> Reply:
+    reply = Reply()
+    try:
+        if isinstance(function, str):
+            function = getattr(importlib.import_module("trials"), function)
+        assert callable(function)
+        reply.rows = as_rows(function(**point))
+    except Exception as error:
+        # By name, so that a trial which needs no GPU imports no GPU library.
+        kind = type(error).__name__
+        if kind == "Stalled":
+            return Reply([{"outcome": "stalled", "detail": str(error)}], context_lost=True)
+        refusals = {"Refused": str(error), "OutOfMemoryError": f"too large for this GPU: {error}"}
+        reply = Reply(traceback=traceback.format_exc(), refusal=refusals.get(kind, ""))
+    # Only a dead context is a fault. Any other exception is a mistake in the trial.
+    if fault := context_error():
+        return Reply([{"outcome": "fault", "detail": fault}], context_lost=True)
+    return reply

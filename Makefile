@@ -1,4 +1,5 @@
 # make reproduce [FAULTS=1]   measure what this machine can, replay the rest, write the reports
+#                             ARGS='--label r575' passes options to hazardbook reproduce
 # make report                 the reports and the README's matrix, from stored results alone
 # make test                   pytest, ruff and mypy
 # make lab                    JupyterLab
@@ -13,6 +14,7 @@ PYTHON := .venv/bin/python
 # cuBLAS, cuSOLVER and GPU4PySCF weigh gigabytes, and are of no use without a GPU.
 STACK := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),pyscf-$(CUDA),$(CUDA))
 reproduce report: .venv/has-$(STACK)
+reproduce: $(if $(findstring --slurm,$(ARGS)),.venv/has-pyscf-$(CUDA) .venv/has-slurm)
 test: .venv/has-$(STACK) .venv/has-test
 lab: .venv/has-$(STACK) .venv/has-lab
 endif
@@ -22,7 +24,7 @@ endif
 .PHONY: reproduce report test lab
 
 reproduce:
-	"$(PYTHON)" -m hazardbook reproduce $(if $(filter 1,$(FAULTS)),--faults)
+	"$(PYTHON)" -m hazardbook reproduce $(if $(filter 1,$(FAULTS)),--faults) $(ARGS)
 
 report:
 	"$(PYTHON)" -m hazardbook.reports.readme

@@ -1,39 +1,17 @@
-"""The command line. It parses and prints; each command imports what it needs when it runs."""
+"""The commands that look at the user's own code: check, tma and trace."""
 
 import argparse
 import json
 import re
 import sys
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from hazardbook.errors import BadInput, CompileError, CouldNotCheck
+from hazardbook.cli.parsing import BAD_INPUT, DONE, FINDINGS, Command
+from hazardbook.errors import BadInput, CouldNotCheck
 
 if TYPE_CHECKING:
     from hazardbook.tma.reading import Reading
-
-DONE, FINDINGS, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message} (see {self.prog} --help)")
-
-
-def _reproduce(args: argparse.Namespace) -> int:
-    from hazardbook.reports import parameters
-    from hazardbook.reports.reproduce import reproduce
-    from hazardbook.settings import Settings
-
-    given = {name: parameters.parse(name, text) for name, text in args.parameters}
-    if len(given) < len(args.parameters):
-        raise BadInput("a parameter is given twice; several values go in one list: '[324, 900]'")
-    if args.replay and (args.faults or args.store):
-        raise BadInput("--replay measures nothing, so it cannot go with --faults or --store")
-    settings = Settings(args.results, store=args.store, faults=args.faults, replay=args.replay)
-    return FINDINGS if reproduce(args.cases, given, settings, partial(print, flush=True)) else DONE
 
 
 def _trace(args: argparse.Namespace) -> int:
@@ -109,40 +87,8 @@ def _read_descriptors(path: str) -> "Reading":
     return reading
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="hazardbook", description="A book of real GPU bugs that can be run.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    about = "run notebooks: measure what this machine can, replay the rest, write the reports"
-    reproduce = commands.add_parser("reproduce", help=about, description=about, allow_abbrev=False)
-    reproduce.set_defaults(run=_reproduce)
-    add = reproduce.add_argument
-    add("cases", nargs="*", metavar="CASE", help="such as barrier (default: every case)")
-    add(
-        "-p",
-        nargs=2,
-        action="append",
-        default=[],
-        dest="parameters",
-        metavar=("NAME", "VALUE"),
-        help="change a parameter: -p nall 324, or -p nall '[324, 900]'",
-    )
-    add("--results", metavar="DIR", help="where records and reports go (default: ./results)")
-    add("--replay", action="store_true", help="measure nothing, and show the stored rows")
-    add("--faults", action="store_true", help="also run trials that destroy their CUDA context")
-    add("--store", action="store_true", help="store even with changed parameters or no GPU")
-
-    about = "run a Python script, and report legacy-stream work that races a non-blocking stream"
-    trace = commands.add_parser("trace", help=about, description=about, allow_abbrev=False)
-    trace.set_defaults(run=_trace)
-    trace.add_argument("--json", metavar="FILE", help="also write the findings here")
-    trace.add_argument("script", metavar="SCRIPT")
-    trace.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARG")
-
-    about = "find the book's bugs in CUDA source, PTX, libraries or wheels, with no GPU"
-    check = commands.add_parser("check", help=about, description=about, allow_abbrev=False)
-    check.set_defaults(run=_check)
-    add = check.add_argument
+def declare(command: Command) -> None:
+    add = command("check", _check, "find the book's bugs in CUDA source, PTX, libraries or wheels")
     add("files", nargs="+", metavar="FILE")
     add("--arch", default="sm_120", help="what .cu files are compiled for (default: sm_120)")
     add("-I", action="append", default=[], dest="include", metavar="DIR", help="as for nvcc")
@@ -159,27 +105,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="FILE", help="leave out the findings of this earlier --json output")
     add("--json", action="store_true", help="print JSON")
 
-    about = "explain the TMA descriptors in a log, a cuda-gdb dump, hex or JSON Lines"
-    tma = commands.add_parser("tma", help=about, description=about, allow_abbrev=False)
-    tma.set_defaults(run=_tma)
-    tma.add_argument("file", metavar="FILE", help="or - for standard input")
-    tma.add_argument("--json", action="store_true", help="print JSON")
-    tma.add_argument("--compare", metavar="OTHER", help="list the fields that differ from OTHER's")
-    return parser
+    add = command("tma", _tma, "explain the TMA descriptors in a log, a cuda-gdb dump, hex or JSON")
+    add("file", metavar="FILE", help="or - for standard input")
+    add("--json", action="store_true", help="print JSON")
+    add("--compare", metavar="OTHER", help="list the fields that differ from OTHER's")
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        args = _parser().parse_args(argv)
-        return int(args.run(args))
-    except (BadInput, OSError) as error:
-        lines = str(error).splitlines()
-        message = ("\n" if isinstance(error, CompileError) else " ").join(lines)
-        print("hazardbook:", message, file=sys.stderr)
-        return BAD_INPUT
-    except CouldNotCheck as reason:
-        print(f"hazardbook: could not check: {reason}", file=sys.stderr)
-        return BAD_INPUT
-    except KeyboardInterrupt:
-        print("hazardbook: interrupted", file=sys.stderr)
-        return INTERRUPTED
+    add = command("trace", _trace, "run a Python script, and report races with the legacy stream")
+    add("--json", metavar="FILE", help="also write the findings here")
+    add("script", metavar="SCRIPT")
+    add("arguments", nargs=argparse.REMAINDER, metavar="ARG")

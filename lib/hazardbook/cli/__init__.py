@@ -1,0 +1,42 @@
+"""The command line. It parses and prints; each command imports what it needs when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+from hazardbook.cli import book, instruments
+from hazardbook.cli.parsing import BAD_INPUT, INTERRUPTED, AddArgument, Parser, Run
+from hazardbook.errors import BadInput, CompileError, CouldNotCheck, RunFailed
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="hazardbook", description="A book of real GPU bugs that can be run.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Run, about: str) -> AddArgument:
+        subparser = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        subparser.set_defaults(run=run)
+        return subparser.add_argument
+
+    book.declare(command)
+    instruments.declare(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _parser().parse_args(argv)
+        return int(args.run(args))
+    except (BadInput, OSError) as error:
+        lines = str(error).splitlines()
+        message = ("\n" if isinstance(error, CompileError) else " ").join(lines)
+        print("hazardbook:", message, file=sys.stderr)
+        return BAD_INPUT
+    except CouldNotCheck as reason:
+        print(f"hazardbook: could not check: {reason}", file=sys.stderr)
+        return BAD_INPUT
+    except RunFailed as failure:
+        print(f"hazardbook: a notebook failed: {failure}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("hazardbook: interrupted", file=sys.stderr)
+        return INTERRUPTED

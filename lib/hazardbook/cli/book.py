@@ -1,0 +1,162 @@
+"""The commands that work on cases and their records."""
+
+import argparse
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from hazardbook.cli.parsing import DONE, FINDINGS, Command
+from hazardbook.errors import BadInput
+
+say = partial(print, flush=True)
+# Options of reproduce that cannot go together, and why.
+CONFLICTS = {
+    ("replay", "faults"): "a replay measures nothing",
+    ("replay", "store"): "a replay measures nothing",
+    ("replay", "gpu"): "a replay measures nothing",
+    ("replay", "slurm"): "a replay measures nothing",
+    ("slurm", "gpu"): "Slurm picks the card",
+}
+
+
+def _reproduce(args: argparse.Namespace) -> int:
+    from hazardbook.gpu import machine
+    from hazardbook.reports import parameters, reproduce, slurm
+    from hazardbook.settings import Settings
+
+    given = {name: parameters.parse(name, text) for name, text in args.parameters}
+    if len(given) < len(args.parameters):
+        raise BadInput("a parameter is given twice; several values go in one list: '[324, 900]'")
+    for (one, other), why in CONFLICTS.items():
+        if getattr(args, one) and getattr(args, other):
+            raise BadInput(f"--{one} cannot go with --{other}: {why}")
+    if args.sbatch and not args.slurm:
+        raise BadInput("--sbatch needs --slurm")
+    if args.gpu:
+        machine.choose_gpu(int(args.gpu))
+    settings = Settings(
+        args.results, store=args.store, faults=args.faults, replay=args.replay, label=args.label
+    )
+    plan = reproduce.checked_plan(args.cases, given, settings)
+    if args.slurm:
+        gpu_types = [each for listed in args.slurm for each in listed.split(",")]
+        failed = slurm.reproduce(plan, gpu_types, args.sbatch, say)
+    else:
+        failed = reproduce.reproduce(plan, say)
+    return FINDINGS if failed else DONE
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from hazardbook.cases import usual_results
+    from hazardbook.comparing import printing
+    from hazardbook.comparing.comparison import compare
+
+    comparison = compare(args.one, args.other, args.results or usual_results())
+    print(printing.as_text(comparison, every_timing=args.all))
+    return FINDINGS if comparison.changed else DONE
+
+
+def _export(args: argparse.Namespace) -> int:
+    from hazardbook.cases import find_case, usual_results
+    from hazardbook.exporting.export import export
+
+    names = export(find_case(args.case), Path(args.folder), args.results or usual_results())
+    print(f"Wrote {', '.join(names)} in {args.folder}. Its README.md is the text for an issue.")
+    return DONE
+
+
+def _new(args: argparse.Namespace) -> int:
+    from hazardbook.starting import new_case
+
+    case = new_case(args.name)
+    print(f"Wrote {case.notebook} and {case.kernels}/. Next: hazardbook reproduce {case.name}")
+    return DONE
+
+
+def _copy(args: argparse.Namespace) -> int:
+    from hazardbook.starting import copy_book
+
+    copy_book(Path(args.folder))
+    print(f"Wrote notebooks/ and kernels/ in {args.folder}. Run jupyter lab there to explore.")
+    return DONE
+
+
+def _folder(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {text}")
+    return Path(text)
+
+
+def _matching(pattern: str, like: str) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise argparse.ArgumentTypeError(f"expected {like}, not {text[:60]!r}")
+        return text
+
+    return checked
+
+
+def declare(command: Command) -> None:
+    results = {"metavar": "DIR", "type": _folder, "help": "the records' folder (./results)"}
+    word = r"\w[\w.-]{0,39}"
+
+    add = command("reproduce", _reproduce, "measure what this machine can, and replay the rest")
+    add("cases", nargs="*", metavar="CASE", help="such as barrier (default: every case)")
+    add(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        dest="parameters",
+        metavar=("NAME", "VALUE"),
+        help="change a parameter: -p nall 324, or -p nall '[324, 900]'",
+    )
+    add("--results", metavar="DIR", help="where records and reports go (./results)")
+    add("--replay", action="store_true", help="measure nothing, and show the stored rows")
+    add("--faults", action="store_true", help="also run trials that destroy their CUDA context")
+    add("--store", action="store_true", help="store even with changed parameters or no GPU")
+    add(
+        "--label",
+        default="",
+        type=_matching(f"({word})?", "up to 40 letters, digits, dots and dashes"),
+        help="store as CARD@LABEL, apart from other records of the same card",
+    )
+    add(
+        "--gpu",
+        metavar="N",
+        type=_matching(r"\d{1,3}", "a card's number, such as 0"),
+        help="the card to use, as nvidia-smi numbers them",
+    )
+    add(
+        "--slurm",
+        action="append",
+        metavar="TYPE[,TYPE...]",
+        type=_matching(f"{word}(,{word})*", "GPU types such as h100,h200"),
+        help="measure in a Slurm job for each GPU type, then write one report",
+    )
+    add(
+        "--sbatch",
+        action="append",
+        default=[],
+        metavar="OPTION[=VALUE]",
+        type=_matching(r"[a-z][a-z-]*(=[ -~]*)?", "an option such as partition=gpu"),
+        help="a long option for sbatch. {gpu} in it stands for the job's GPU type",
+    )
+
+    add = command("compare", _compare, "list what changed between two machines' records")
+    for side in ("one", "other"):
+        add(side, metavar="MACHINE", help="a name such as h200, or the path of its folder")
+    add("--results", **results)
+    add("--all", action="store_true", help="list every changed timing, not only the largest")
+
+    add = command("export", _export, "write a case as a standalone script, for an upstream issue")
+    add("case", metavar="CASE")
+    add("folder", metavar="DIR", help="a folder that is new or empty")
+    add("--results", **results)
+
+    add = command("new", _new, "start a case of your own in this folder")
+    add("name", metavar="NAME", help="such as lost-update")
+
+    add = command("copy", _copy, "copy the book's notebooks and kernels out, to explore or edit")
+    add("folder", metavar="DIR", nargs="?", default=".", help="(default: this folder)")

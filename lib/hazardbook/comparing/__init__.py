@@ -1,0 +1,1 @@
+"""`hazardbook compare`: what differs between two machines' records."""

@@ -1,0 +1,110 @@
+"""Pairing two machines' verdicts, timings and versions."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from hazardbook.cases import SHIPPED, all_cases
+from hazardbook.claims import Judgement
+from hazardbook.comparing import timings
+from hazardbook.errors import BadInput, CouldNotCheck
+from hazardbook.records import store
+from hazardbook.reports.execute import judge
+from hazardbook.verdicts import UNTESTED
+
+RUNS = "*/run.json"
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    folders: list[Path]  # as in the reports, the experiments of a later one hide an earlier one's
+    records: dict[str, store.Record]  # by case
+
+    def facts(self) -> dict[str, str]:
+        """The card and the versions. Where its experiments differ, each value is listed."""
+        seen: dict[str, set[str]] = {}
+        for experiment in (each for record in self.records.values() for each in record.values()):
+            card = {"GPU": experiment.card}
+            if gpu := experiment.gpu:
+                card |= {"architecture": f"sm_{gpu.sm}", "SMs": str(gpu.sm_count)}
+            for name, value in (card | experiment.software).items():
+                seen.setdefault(name, set()).add(str(value))
+        return {name: " and ".join(sorted(values)) for name, values in seen.items()}
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    case: str
+    claim: str
+    one: Judgement
+    other: Judgement
+
+    @property
+    def tested_on_both(self) -> bool:
+        return UNTESTED not in (self.one.verdict, self.other.verdict)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    one: Machine
+    other: Machine
+    verdicts: list[Verdicts]
+    timings: dict[str, list[timings.Timing]]  # by case and experiment
+
+    @property
+    def changed(self) -> list[Verdicts]:
+        both = (pair for pair in self.verdicts if pair.tested_on_both)
+        return [pair for pair in both if pair.one.verdict != pair.other.verdict]
+
+
+def compare(one_name: str, other_name: str, results: Path) -> Comparison:
+    one, other = _find(one_name, results), _find(other_name, results)
+    if one.folders == other.folders:
+        raise BadInput(f"{one_name} and {other_name} are the same machine")
+    times = {
+        f"{case}/{name}": timings.paired(experiment, other.records[case][name])
+        for case, record in one.records.items()
+        for name, experiment in record.items()
+        if name in other.records.get(case, {})
+    }
+    verdicts = _verdicts(one, other, results)
+    if not any(pair.tested_on_both for pair in verdicts):
+        raise CouldNotCheck(f"no claim was tested on both {one.name} and {other.name}")
+    return Comparison(one, other, verdicts, {name: both for name, both in times.items() if both})
+
+
+def _find(name: str, results: Path) -> Machine:
+    """A name is looked for among the shipped machines and the user's, and then as a path."""
+    roots = [SHIPPED / "results", results]
+    named = [root / name for root in roots if "/" not in name and any((root / name).glob(RUNS))]
+    folders = [*dict.fromkeys(folder.resolve() for folder in named or [Path(name)])]
+    records: dict[str, store.Record] = {}
+    for run in (run for folder in folders for run in sorted(folder.glob(RUNS))):
+        records.setdefault(run.parent.name, {}).update(store.read(run.parent))
+    if not records:
+        known = sorted({run.parents[1].name for root in roots for run in root.glob(f"*/{RUNS}")})
+        raise BadInput(
+            f"there is no machine {name!r}, a folder that holds CASE/run.json; "
+            f"the machines are {', '.join(known)}"
+        )
+    return Machine(name.rstrip("/"), folders, records)
+
+
+def _verdicts(one: Machine, other: Machine, results: Path) -> list[Verdicts]:
+    """Verdicts are not stored, so the notebooks judge both machines' rows afresh."""
+    shared = one.records.keys() & other.records.keys()
+    if not (cases := [case for case in all_cases() if case.name in shared]) and shared:
+        raise CouldNotCheck(f"the notebook of {min(shared)} is not here; run this in its folder")
+    with tempfile.TemporaryDirectory() as both:
+        # Under a shipped machine's name, the user's records are read over that machine's.
+        keys = [m.name if m.folders[1:] else f"side {n}" for n, m in enumerate((one, other))]
+        links = dict(zip(keys, (one.folders[-1], other.folders[-1]), strict=True))
+        for key, folder in ({store.NO_GPU: results / store.NO_GPU} | links).items():
+            Path(both, key).symlink_to(folder.resolve())
+        chapters = judge(cases, Path(both))
+    return [
+        Verdicts(case.name, claim.text, *map(claim.on, keys))
+        for case, chapter in zip(cases, chapters, strict=True)
+        for claim in chapter.claims()
+    ]

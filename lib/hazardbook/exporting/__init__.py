@@ -1,0 +1,1 @@
+"""`hazardbook export`: a case as a folder that runs without hazardbook."""

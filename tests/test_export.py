@@ -1,0 +1,165 @@
+import ast
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, snapshot
+
+from hazardbook.cases import cases_in, find_case
+from hazardbook.cli import main
+from hazardbook.exporting.export import code
+from hazardbook.exporting.trimming import trim
+
+CASES = pytest.mark.parametrize("case", cases_in(ROOT), ids=lambda case: case.name)
+KERNELS = {
+    "barrier": {"scan.cu", "tuned.cu"},
+    "splitk": {"gemm.cu", "rescue.cu"},
+    "tma": {"tma.cu"},
+    "stale-load": {"copy.cu", "handoff.cu", "loads.cuh", "ring.cu"},
+    "streams": set(),
+}
+# Enough of CuPy for the script to start, so that its own logic can be tested with no GPU.
+PRETEND_CARD = """
+import cupy, rig
+cupy.cuda.runtime.getDeviceProperties = lambda _: {"name": b"Pretend", "major": 8, "minor": 0}
+cupy.cuda.runtime.driverGetVersion = lambda: 12090
+rig.health_check = lambda: {"healthy": True}
+"""
+
+
+def written(files, folder):
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def without_the_book(folder, *arguments):
+    """Run Python where importing hazardbook fails."""
+    blocker = written({"hazardbook.py": "raise ImportError('not here')"}, folder.parent / "block")
+    paths = os.pathsep.join([str(blocker), os.environ.get("PYTHONPATH", "")])
+    options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": paths}, "text": True}
+    return subprocess.run([sys.executable, *arguments], capture_output=True, **options)
+
+
+@CASES
+def test_an_export_is_the_books_own_code_and_stands_alone(case, tmp_path):
+    files, sources = code(case), case.sources()
+    assert {name for name in files if not name.endswith(".py")} == KERNELS[case.name]
+    assert all(files[name] == sources[name] for name in KERNELS[case.name])
+    for node in ast.parse(files["trials.py"]).body:
+        if not isinstance(node, ast.ImportFrom):
+            assert ast.get_source_segment(files["trials.py"], node) in sources["trials.py"]
+    assert len(files["trials.py"]) < 0.65 * len(sources["trials.py"])
+    folder = written(files, tmp_path / "out")
+    assert without_the_book(folder, "-c", "import run, trials").stderr == ""
+
+
+@CASES
+def test_an_export_has_no_undefined_name_and_no_unused_import(case, tmp_path):
+    folder = written(code(case), tmp_path / "out")
+    subprocess.run([sys.executable, "-m", "ruff", "check", "--select=F", folder], check=True)
+
+
+def test_the_summary_has_the_stored_evidence(tmp_path):
+    assert main(["export", "barrier", str(tmp_path / "a b/out")]) == 0
+    summary = (tmp_path / "a b/out/README.md").read_text()
+    assert summary.startswith("# The barrier that") and "python run.py --faults" in summary
+    assert summary.count("**confirmed**. It hung at nall 324 and 900.") >= 2
+    assert "NVIDIA H200 (driver " in summary and "deepmd-kit/issues/5117" in summary
+
+
+def test_nothing_is_overwritten(tmp_path, capsys):
+    before = snapshot(written({"notes.txt": "mine"}, tmp_path))
+    for target in (tmp_path, tmp_path / "notes.txt"):
+        assert main(["export", "barrier", str(target)]) == 2
+        assert "not an empty folder" in capsys.readouterr().err
+    assert snapshot(tmp_path) == before
+
+
+def with_arms(kernels, broken, fixed="return {}", needs=("gpu",)):
+    (kernels / "trials.py").write_text(
+        "from hazardbook.gpu import rig\n"
+        f"@rig.trial(arm='broken', needs={list(needs)}, timeout=20)\ndef b():\n    {broken}\n"
+        f"@rig.trial(arm='fixed')\ndef f():\n    {fixed}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (None, 'arm="broken"'),
+        ("from hazardbook import blocks", "can use only hazardbook.gpu.rig"),
+        ("return (", "trials.py:4"),
+    ],
+)
+def test_a_case_that_cannot_leave_is_refused(toy, tmp_path, capsys, broken, cause):
+    if broken:
+        with_arms(toy, broken)
+    assert main(["export", "toy", "out"]) == 2
+    assert cause in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("broken", "needs", "flags", "status", "said"),
+    [
+        ("return {'outcome': 'wrong', 'n': 3}", [], [], 1, "wrong  n=3"),
+        ("print('chatter', end=''); return {}", [], [], 0, "broken: b\n  ok"),
+        ("raise rig.Stalled('trapped')", ["faults"], [], 2, "pass --faults"),
+        ("raise rig.Stalled('trapped')", ["faults"], ["--faults"], 1, "GPU healthy"),
+        ("raise rig.Stalled('trapped')", [], [], 1, "nothing more is run"),
+        ("return {}", ["sm_90"], [], 2, "needs sm_90"),
+        ("return 1 / 0", [], [], 2, "raised the exception"),
+    ],
+)
+def test_the_script_reports_each_arm(
+    toy, tmp_path, monkeypatch, broken, needs, flags, status, said
+):
+    monkeypatch.setenv("HAZARDBOOK_FAULTS", "1")  # only the flag allows faults
+    with_arms(toy, broken, needs=needs)
+    files = code(find_case("toy"))
+    files["trials.py"] += PRETEND_CARD
+    done = without_the_book(written(files, tmp_path / "out"), "run.py", *flags)
+    assert "fixed: f\n  ok" in done.stdout and said in done.stdout, done.stderr
+    assert done.returncode == status
+
+
+def test_with_no_gpu_the_script_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = without_the_book(written(code(find_case("tma")), tmp_path / "out"), "run.py")
+    assert done.returncode == 2 and done.stderr.startswith("This needs a GPU")
+
+
+def test_trimming_keeps_what_is_reached_and_what_nobody_names():
+    trials = (
+        "import os\n\nimport helper\nfrom x import a, b\n\nsetup()\nSIZE = 1\nOTHER = 2\n\n\n"
+        "# Why.\ndef arm():\n    return helper.used(a, SIZE, 'k.cu')\n\n\n"
+        "def cut():\n    return os, b, OTHER, 'gone'\n\n\nif __name__ == '__main__':\n    cut()\n"
+    )
+    files = {"run.py": "", "trials.py": trials, "idle.py": "x = 1\n"}
+    files |= {"helper.py": "def used():\n    pass\ndef unused():\n    pass\n"}
+    files |= {"k.cu": '#include "k.h"', "k.h": "", "gone.cu": '#include "k.h"', "shown.cu": ""}
+    trimmed = trim(files | {"computed.cu": ""}, "run.py", ["arm"], "lab.show('shown.cu')")
+    assert set(trimmed) == {"run.py", "trials.py", "helper.py", "k.cu", "k.h", "computed.cu"}
+    assert trimmed["helper.py"] == "def used():\n    pass\n"
+    assert trimmed["trials.py"] == (
+        "import helper\nfrom x import a\n\nsetup()\nSIZE = 1\n\n\n"
+        "# Why.\ndef arm():\n    return helper.used(a, SIZE, 'k.cu')\n"
+    )
+
+
+@pytest.mark.gpu
+@CASES
+def test_on_a_gpu_the_fixed_arms_are_right_and_a_broken_one_is_not(case, tmp_path):
+    faults = ["--faults"] * (os.environ.get("HAZARDBOOK_FAULTS") == "1")
+    done = without_the_book(written(code(case), tmp_path / "out"), "run.py", *faults)
+    print(done.stdout, done.stderr)
+    outcomes = {"broken": set(), "fixed": set()}
+    for title, *lines in (arm.splitlines() for arm in done.stdout.split("\n\n")[1:]):
+        outcomes[title.partition(":")[0]] |= {line.split()[0] for line in lines} - {"skipped"}
+    assert "Traceback" not in done.stderr and outcomes["fixed"] <= {"ok"}
+    if not outcomes["broken"]:
+        pytest.skip("its broken arm needs FAULTS=1, or another GPU")
+    assert outcomes["fixed"] and outcomes["broken"] & {"wrong", "stalled", "fault"}
+    assert done.returncode == 1

@@ -1,0 +1,118 @@
+"""`new` and `copy`, from a checkout and from a wheel."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from conftest import ROOT, run, snapshot
+
+from hazardbook.cases import cases_in, find_case, usual_results
+from hazardbook.cli import main
+from hazardbook.errors import BadInput
+from hazardbook.files import write_new
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_new_case_runs_and_exports(tmp_path, capsys):
+    assert main(["new", "lost_update"]) == main(["new", "second"]) == 0
+    assert [case.notebook.name for case in cases_in(tmp_path)] == [
+        "06_lost_update.ipynb",
+        "07_second.ipynb",
+    ]
+    assert main(["reproduce", "lost-update"]) == 0
+    assert "Barriers: 0 in broken, 1 in fixed." in (
+        (tmp_path / "results/html/06_lost_update.html").read_text()
+    )
+    assert main(["export", "lost_update", "out"]) == 0
+    assert (tmp_path / "out/README.md").read_text().startswith("# lost-update\n")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_new_case_confirms_its_claims(capsys):
+    assert main(["new", "mine"]) == main(["reproduce", "mine"]) == 0
+    assert "mine: 3 confirmed," in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "name", ["barrier", "stale_load", "mine", "half", "", "../up", "My Bug", "9", "a" * 41, "é"]
+)
+def test_a_name_that_is_taken_or_odd_changes_nothing(tmp_path, capsys, name):
+    main(["new", "mine"])
+    (tmp_path / "kernels/half").mkdir()
+    before = snapshot(tmp_path)
+    assert main(["new", name]) == 2
+    assert capsys.readouterr().err.count("\n") == 1 and snapshot(tmp_path) == before
+
+
+def test_a_copy_is_found_is_not_stale_and_overwrites_nothing(tmp_path, capsys):
+    shipped = find_case("barrier")
+    assert main(["copy"]) == 0
+    mine = find_case("barrier")
+    assert mine.root == tmp_path and mine.source_hash() == shipped.source_hash()
+    (mine.kernels / "scan.cu").write_text("// edited")
+    mine.notebook.unlink()
+    before = snapshot(tmp_path)
+    assert main(["copy"]) == 2
+    assert "exists already" in capsys.readouterr().err and snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("inside", [".", "notebooks", "kernels/mine"])
+def test_the_folder_is_found_from_inside_it(tmp_path, monkeypatch, inside):
+    main(["new", "mine"])
+    monkeypatch.chdir(tmp_path / inside)
+    assert main(["new", "second"]) == 0
+    assert [case.name for case in cases_in(tmp_path)] == ["mine", "second"]
+    assert usual_results().resolve() == tmp_path / "results"
+
+
+def test_a_folder_that_is_merely_called_notebooks_is_the_users_own(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    assert main(["new", "mine"]) == 0 and os.listdir(tmp_path) == ["notebooks"]
+
+
+def test_headers_and_data_in_subfolders_are_part_of_a_case(tmp_path):
+    main(["new", "mine"])
+    case = find_case("mine")
+    before = case.source_hash()
+    (case.kernels / "include").mkdir()
+    (case.kernels / "notes.txt").write_text("Not needed.")
+    assert case.source_hash() == before
+    (case.kernels / "include/util.hpp").write_text("// the values of table.npy")
+    (case.kernels / "table.npy").write_bytes(b"\x93\r\n")
+    assert case.source_hash() != before
+    assert main(["export", "mine", "out"]) == 0
+    assert (tmp_path / "out/include/util.hpp").exists() and not (
+        tmp_path / "out/notes.txt"
+    ).exists()
+    assert (tmp_path / "out/table.npy").read_bytes() == b"\x93\r\n"
+
+
+def test_new_files_are_written_all_or_none(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError):
+        write_new({tmp_path / "a/b/first": b"1", tmp_path / "file/second": b"2"})
+    (tmp_path / "link").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(BadInput):
+        write_new({tmp_path / "first": b"1", tmp_path / "link": b"2"})
+    assert sorted(os.listdir(tmp_path)) == ["file", "link"]
+
+
+def test_the_wheel_carries_the_whole_book(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall(site := tmp_path / "site")
+    paths = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
+    (site / "hazardbook/book/kernels/tma/mark.cu").touch()  # to show which copy runs
+    for arguments in ("reproduce tma --replay", "new mine", "export tma out", "copy book"):
+        done = run(*arguments.split(), env=os.environ | {"PYTHONPATH": paths})
+        assert done.returncode == 0, done.stderr
+    assert "Replayed from NVIDIA" in (tmp_path / "results/html/03_tma.html").read_text()
+    assert (tmp_path / "book/kernels/tma/mark.cu").exists()
+    assert len(cases_in(tmp_path / "book")) == len(cases_in(ROOT))

@@ -8,8 +8,9 @@ import sys
 import pytest
 from conftest import ROOT, snapshot
 
-from hazardbook.cases import all_cases
-from hazardbook.reports.execute import read
+from hazardbook.cases import all_cases, cases_in
+from hazardbook.reports.chapter import Chapter
+from hazardbook.reports.execute import judge, read
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,30 @@ def test_the_notebook_is_clean_and_its_executed_copy_is_of_the_same_text(case):
     assert [cell.source for cell in executed.cells] == [cell.source for cell in source.cells]
 
 
+@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+def test_the_notebooks_have_one_shape(case):
+    chapter = Chapter(case.name, read(case.notebook))
+    *questions, rule, limits, sources = re.findall(r"(?m)^##+ (.*)", "\n".join(chapter.prose))
+    assert [rule, limits, sources] == ["The rule to remember", "Limits", "Sources"]
+    assert all(re.fullmatch(rf"{n}\. .*\?", text) for n, text in enumerate(questions, 1))
+    assert [text[3:] for text in (questions[0], *questions[-2:])] == [
+        "What was reported?",
+        "Is the fix right, and what does it cost?",
+        "Would a check have caught it?",
+    ]
+
+
+def test_every_shipped_gpu_has_tested_every_claim():
+    chapters = judge(cases_in(ROOT), ROOT / "results")
+    for claim in (claim for chapter in chapters for claim in chapter.claims()):
+        for machine in ("h100-80gb-hbm3", "h200"):
+            assert claim.on(machine).verdict != "untested", (machine, claim.text)
+            assert not claim.on(machine).stale, (machine, claim.text)
+
+
 def test_results_name_no_paths():
     for path, content in snapshot(ROOT / "results").items():
+        if path.parent.name == "jobs":  # Slurm's logs, which are not tracked
+            continue
         text = re.sub(r"[A-Za-z0-9+/]{200,}", "", content.decode())  # images
         assert not re.search(r"/(home|root|tmp|usr|opt|work)/", text), path

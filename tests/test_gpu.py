@@ -44,10 +44,9 @@ def test_the_comparison_can_fail(worker):
     assert [(row["clean"], row["outcome"]) for row in rows] == [("ok", "wrong")] * 4
 
 
-def test_the_census_counts_the_split_warp(worker):
+def test_the_census_counts_the_absent_threads(worker):
     rows = run(worker, trials.divergence, block_size=256, nall=[320, 324, 512])
-    counts = [(row["full_passes"], row["absent"], row["split_warps"]) for row in rows]
-    assert counts == [(1, 192, 0), (1, 188, 1), (2, 0, 0)]
+    assert [row["absent"] for row in rows] == [192, 188, 0]
 
 
 def test_an_error_that_leaves_the_context_alive_is_no_fault(worker):

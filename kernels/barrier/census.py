@@ -4,8 +4,6 @@ from typing import Any
 
 from numba import cuda, int32
 
-ALL_LANES = 0xFFFFFFFF
-
 
 @cuda.jit
 def census(nall: int, answer: Any) -> None:
@@ -19,9 +17,6 @@ def census(nall: int, answer: Any) -> None:
     if thread == 0:
         most[0] = passes
     cuda.syncthreads()
-    absent = passes < most[0]
-    split = cuda.any_sync(ALL_LANES, absent) and not cuda.all_sync(ALL_LANES, absent)
-    absent_threads = cuda.syncthreads_count(int32(absent))
-    split_warps = cuda.syncthreads_count(int32(split and cuda.laneid == 0))
-    if thread == block_size - 1:
-        answer[0], answer[1], answer[2] = passes, absent_threads, split_warps
+    absent = cuda.syncthreads_count(int32(passes < most[0]))
+    if thread == 0:
+        answer[0] = absent

@@ -152,9 +152,9 @@ def timing(nall: int, block_size: int, variant: str, rows: int, neighbours: int)
 def divergence(block_size: int, nall: int) -> Row:
     from census import census  # only this trial pays for importing Numba
 
-    answer = cupy.empty(3, np.int32)
+    answer = cupy.empty(1, np.int32)
     census[1, block_size](nall, answer)
-    return dict(zip(["full_passes", "absent", "split_warps"], answer.get().tolist(), strict=True))
+    return {"absent": answer.item()}
 
 
 @rig.trial(needs=["nvrtc"])
@@ -223,3 +223,15 @@ def _under_sanitizer(kernel: str, nall: int) -> None:
     else:
         launcher(kernel, problem, BLOCK)()
         print("outcome:", problem.outcome())
+
+
+@rig.trial(arm="broken", needs=["gpu", "faults"])
+def broken_arm() -> Row:
+    """The broken scan as compiled for sm_120, at nall 324. A watcher traps after 0.8 s."""
+    return _run_blackwell("broken", 324)
+
+
+@rig.trial(arm="fixed")
+def fixed_arm() -> Row:
+    """The fixed scan, compiled and watched likewise, and compared with NumPy."""
+    return _run_blackwell("fixed", 324)

@@ -181,3 +181,22 @@ def measure(launch: Callable[[], None], problem: gemm.Problem, watch: Any = None
         times = rig.time_ms(launch, REPEATS)
     row = product_outcome(seen["stalled"], problem) | times
     return row | {"refused": False, "distinct_results": len(results)}
+
+
+@rig.trial(arm="broken", needs=["sm_80", "module:cutlass_library"])
+def reversed_arm() -> Row:
+    """CUTLASS with its slices reversed, so that waiters fill the GPU. A stall ends after 0.1 s."""
+    return cutlass("reversed", fill_percent=100, workspace=0)
+
+
+@rig.trial(arm="broken", needs=["sm_80", "module:cutlass_library"])
+def dirty_arm() -> list[Row]:
+    """Stock CUTLASS on a small grid, with its semaphores left at 1 and at 7."""
+    return [{"workspace": left} | cutlass("stock", 10, left) for left in (1, 7)]
+
+
+@rig.trial(arm="fixed", needs=["sm_80", "module:cutlass_library"])
+def fixed_arm() -> list[Row]:
+    """The full grid with slices dealt out by ticket, and the small one with zeroed semaphores."""
+    runs = {"ticket": 100, "stock": 10}
+    return [{"version": version} | cutlass(version, fill, 0) for version, fill in runs.items()]

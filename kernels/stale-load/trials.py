@@ -26,7 +26,7 @@ LOADS = {
     "volatile": "ld.volatile.global",
     "relaxed": "ld.relaxed.gpu.global",
 }
-SWITCHED = {"default build": [], "aggressive disabled": ["-DDISABLE_AGGRESSIVE_LOAD"]}
+SWITCHED = {"switch: aggressive": [], "switch: fallback": ["-DDISABLE_AGGRESSIVE_LOAD"]}
 FLAGS = {"acquire": "ACQUIRE", "volatile": "VOLATILE", "volatile+fence": "VOLATILE_THEN_FENCE"}
 SHAPE = np.dtype(
     [(name, "i4") for name in ("pairs", "slots", "quads", "ahead", "first", "messages", "workers")]
@@ -118,15 +118,13 @@ def sm_count() -> int:
 
 
 def summary(stale: Any, each: int, stalled: bool) -> Row:
-    """Hand-offs within a launch are not independent, so the spread is taken over launches."""
-    shares = stale / each
+    """Hand-offs within a launch are not independent, so launches are counted too."""
     return {
         "outcome": "stalled" if stalled else "wrong" if stale.any() else "ok",
         "handoffs": each * len(stale),
         "stale": stale.sum(),
         "launches": len(stale),
         "stale_launches": np.count_nonzero(stale),
-        "standard_error": float(f"{shares.std() / np.sqrt(max(1, len(stale) - 1)):.3g}"),
     }
 
 
@@ -237,3 +235,15 @@ def _sanitize(tool: str) -> Row:
     if not (found := re.search(r"(?s)stale: (\d+).*SUMMARY: (\d+)", said.stdout)):
         return {"outcome": "skipped", "detail": f"{tool} did not run the kernel"}
     return {"tool": tool, "stale": int(found[1]), "reports": int(found[2])}
+
+
+@rig.trial(arm="broken")
+def broken_arm() -> Row:
+    """DeepEP's load of a warm line, after polling a volatile flag. A wait gives up after 0.5 s."""
+    return handoff("aggressive", "volatile", "warm", rounds=800, launches=20)
+
+
+@rig.trial(arm="fixed")
+def fixed_arm() -> Row:
+    """A plain load of the same line, after an acquire."""
+    return handoff("plain", "acquire", "warm", rounds=800, launches=20)

@@ -1,4 +1,4 @@
-"""The same mistake in CuPy, Numba and PyTorch: `python race.py cupy [--fenced]`.
+"""The mistake in a few lines.
 
 A "library" fills an array on the legacy stream, and its caller doubles it on a stream of its own.
 Each function returns what the caller got, which should be 2 everywhere.
@@ -61,6 +61,6 @@ def with_torch(_: Any, delay_ms: float = 0, fenced: bool = False) -> Any:
 
 EXAMPLES = {"cupy": with_cupy, "numba": with_numba, "torch": with_torch}
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # python race.py cupy [--fenced]
     example = EXAMPLES[sys.argv[1]]
     print(example(cupy.cuda.Stream(non_blocking=True), fenced="--fenced" in sys.argv).mean())

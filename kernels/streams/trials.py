@@ -22,6 +22,11 @@ from hazardbook.gpu.rig import Row
 
 TOLERANCE = 1e-8  # hartree, as in the report
 WRITER = "fill_int3c2e"
+WATER = {
+    "molecule": "O 0 0 0.1174; H -0.757 0 -0.4696; H 0.757 0 -0.4696",
+    "basis": "def2-tzvpp",
+    "functional": "b3lyp",
+}
 
 
 def make_stream(kind: str) -> Any:
@@ -37,6 +42,10 @@ def judged(error: float) -> Row:
     return {"outcome": "ok" if error <= TOLERANCE else "wrong", "error": float(f"{error:.7g}")}
 
 
+def ms_since(started: float) -> float:
+    return round(1000 * (time.perf_counter() - started), 3)
+
+
 @cache
 def warm_example(library: str) -> Callable[..., Any]:
     """A kernel's first launch loads it, which takes long enough to hide the race."""
@@ -49,7 +58,7 @@ def mechanism(library: str, stream: str, delay_ms: float, repeat: int) -> Row:
     cupy.cuda.Device().synchronize()
     started = time.perf_counter()
     result = example(callers, delay_ms)
-    ms = round(1000 * (time.perf_counter() - started), 3)
+    ms = ms_since(started)
     return judged(np.abs(result - 2).max()) | {"ms": ms}
 
 
@@ -96,17 +105,16 @@ def scf_row(prepare: Callable[[], Any], **system: str) -> Row:
     """Set up, converge on the current stream, and only then compare with the reference."""
     started = time.perf_counter()
     method = prepare()
-    prepared = time.perf_counter()
     try:
         energies, converged = dft.converge(method)
     except np.linalg.LinAlgError as error:  # a loud failure is an observation too
         return {"outcome": "wrong", "converged": False, "detail": f"LinAlgError: {error}"}
-    times = {"set_up_s": prepared - started, "scf_s": time.perf_counter() - prepared}
+    ms = ms_since(started)
     errors = np.abs(np.array(energies) - reference(**system)[-1])
     return judged(errors[-1]) | {
         "energy": energies[-1],
         "converged": converged,
-        **{name: round(seconds, 4) for name, seconds in times.items()},
+        "ms": ms,
         "error_by_cycle": " ".join(f"{error:.3g}" for error in errors),
     }
 
@@ -224,3 +232,45 @@ def cold_start(rehearsed: bool, repeat: int, **system: str) -> list[Row]:
     runs["warm"] = integrals("non-blocking")
     runs["warm, host pauses 10 ms"] = integrals("non-blocking", dawdle)
     return [{"state": state} | judged(np.abs(got - expected).max()) for state, got in runs.items()]
+
+
+def _in_miniature(fenced: bool) -> Row:
+    race.with_cupy(make_stream("legacy"))  # loads the kernels
+    return judged(np.abs(race.with_cupy(make_stream("non-blocking"), 1, fenced) - 2).max())
+
+
+def _water(fenced: bool) -> list[Row]:
+    def wrap(function: str, _site: str) -> AbstractContextManager[None]:
+        return dft.fence() if fenced and function == WRITER else nullcontext()
+
+    def prepare() -> Any:
+        with dft.around_c_calls(wrap):
+            return set_up_in("non-blocking", **WATER)
+
+    reference(**WATER)
+    rows = [scf_row(prepare, **WATER) for _ in range(3)]
+    return [{key: row.get(key) for key in ("outcome", "energy", "converged")} for row in rows]
+
+
+@rig.trial(arm="broken")
+def miniature_arm() -> Row:
+    """The race in CuPy alone, with the legacy stream 1 ms late. Nothing waits, so nothing hangs."""
+    return _in_miniature(fenced=False)
+
+
+@rig.trial(arm="fixed")
+def fenced_miniature_arm() -> Row:
+    """The race in CuPy alone, with the caller's stream waiting for the legacy one."""
+    return _in_miniature(fenced=True)
+
+
+@rig.trial(arm="broken", needs=["gpu", "module:gpu4pyscf"], timeout=600)
+def library_arm() -> list[Row]:
+    """GPU4PySCF's water, set up under a non-blocking stream in a warm process, three times."""
+    return _water(fenced=False)
+
+
+@rig.trial(arm="fixed", needs=["gpu", "module:gpu4pyscf"], timeout=600)
+def fenced_library_arm() -> list[Row]:
+    """GPU4PySCF's water likewise, with a fence around fill_int3c2e and nowhere else."""
+    return _water(fenced=True)

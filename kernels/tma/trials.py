@@ -19,6 +19,7 @@ JOB = np.dtype([("out", "u8"), ("stalled", "u8"), ("bytes", "i4"), ("depth", "i4
 SPACES = ("local", "parameter", "constant", "global")
 ELEMENTS = ("u1", "u2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "u2", "f4", "f4", "f4")
 COPY_BYTES = 2**29
+REPORTED_LOAD = 11, "4x4x1", "32x32x1", 3  # TF32, the tensor, the box, and the 128-byte swizzle
 
 
 @rig.trial(needs=["sm_90"])
@@ -170,10 +171,16 @@ def multicast(kernel: str, dtype: int, shape: str, box: str, swizzle: int) -> Ro
     return _multicast(kernel, dtype, shape, box, swizzle)
 
 
-@rig.trial(needs=["sm_90", "faults"])
+@rig.trial(arm="broken", needs=["sm_90", "faults"])
 def multicast_from_local() -> Row:
-    """The report's descriptor, from the stack."""
-    return _multicast("by_value", 11, "4x4x1", "32x32x1", 3)
+    """The report's load, with its descriptor passed by value. The wait for it lasts 0.2 s."""
+    return _multicast("by_value", *REPORTED_LOAD)
+
+
+@rig.trial(arm="fixed", needs=["sm_90"])
+def multicast_from_parameter() -> Row:
+    """The same load with the parameter marked __grid_constant__, compared with NumPy."""
+    return _multicast("grid_constant", *REPORTED_LOAD)
 
 
 @rig.trial(needs=["sm_90"])

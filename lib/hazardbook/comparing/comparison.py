@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hazardbook.cases import SHIPPED, all_cases
+from hazardbook.cases import all_cases
 from hazardbook.claims import Judgement
 from hazardbook.comparing import timings
 from hazardbook.errors import BadInput, CouldNotCheck
@@ -53,9 +53,12 @@ class Comparison:
     timings: dict[str, list[timings.Timing]]  # by case and experiment
 
     @property
+    def compared(self) -> list[Verdicts]:
+        return [pair for pair in self.verdicts if pair.tested_on_both]
+
+    @property
     def changed(self) -> list[Verdicts]:
-        both = (pair for pair in self.verdicts if pair.tested_on_both)
-        return [pair for pair in both if pair.one.verdict != pair.other.verdict]
+        return [pair for pair in self.compared if pair.one.verdict != pair.other.verdict]
 
 
 def compare(one_name: str, other_name: str, results: Path) -> Comparison:
@@ -68,15 +71,16 @@ def compare(one_name: str, other_name: str, results: Path) -> Comparison:
         for name, experiment in record.items()
         if name in other.records.get(case, {})
     }
-    verdicts = _verdicts(one, other, results)
-    if not any(pair.tested_on_both for pair in verdicts):
+    timed = {name: both for name, both in times.items() if both}
+    comparison = Comparison(one, other, _verdicts(one, other, results), timed)
+    if not comparison.compared:
         raise CouldNotCheck(f"no claim was tested on both {one.name} and {other.name}")
-    return Comparison(one, other, verdicts, {name: both for name, both in times.items() if both})
+    return comparison
 
 
 def _find(name: str, results: Path) -> Machine:
     """A name is looked for among the shipped machines and the user's, and then as a path."""
-    roots = [SHIPPED / "results", results]
+    roots = store.roots(results)
     named = [root / name for root in roots if "/" not in name and any((root / name).glob(RUNS))]
     folders = [*dict.fromkeys(folder.resolve() for folder in named or [Path(name)])]
     records: dict[str, store.Record] = {}

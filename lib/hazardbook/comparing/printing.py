@@ -30,8 +30,7 @@ def _facts(comparison: Comparison) -> Iterator[str]:
 
 
 def _verdicts(comparison: Comparison) -> Iterator[str]:
-    one, other = comparison.one, comparison.other
-    both = [pair for pair in comparison.verdicts if pair.tested_on_both]
+    one, other, both = comparison.one, comparison.other, comparison.compared
     yield f"Verdicts: {len(comparison.changed)} of {len(both)} changed"
     for pair in comparison.changed:
         yield f"  {pair.case}: {pair.claim}"

@@ -55,9 +55,9 @@ class Trials:
 def arms(path: Path) -> list[tuple[Trial, str]]:
     """The trials that are declared as arms, each with its docstring."""
     return [
-        (Trial(function.name, **_declared(function)), ast.get_docstring(function) or function.name)
+        (Trial(function.name, **declared), ast.get_docstring(function) or function.name)
         for function in functions(path)
-        if _declared(function).get("arm")
+        if (declared := _declared(function)).get("arm")
     ]
 
 

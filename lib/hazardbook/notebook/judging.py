@@ -7,7 +7,7 @@ import pandas as pd
 from hazardbook.claims import Judgement
 from hazardbook.errors import RunFailed
 from hazardbook.notebook.sweeps import Sweep, observed, older_columns_allowed
-from hazardbook.records.store import NO_GPU, Record
+from hazardbook.records.store import NO_GPU, Record, without_label
 from hazardbook.verdicts import UNTESTED, VERDICTS
 
 Judge = Callable[..., tuple[str, str]]
@@ -26,7 +26,7 @@ def judge_each_machine(
     judgements = {}
     for machine, own in machines.items():
         record = machines.get(NO_GPU, {}) | own  # what needs no GPU holds for every one
-        if machine.partition("@")[0] == NO_GPU or not sweeps or not sweeps.keys() <= record.keys():
+        if without_label(machine) == NO_GPU or not sweeps or not sweeps.keys() <= record.keys():
             continue
         stale = any(record[name].source_hash != now.source_hash for name, now in sweeps.items())
         verdict = _apply(judge, {name: record[name].rows() for name in sweeps}, stale)

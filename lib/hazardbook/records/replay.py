@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from hazardbook.records.store import Experiment, Record
+from hazardbook.records.store import Experiment, Record, without_label
 
 MISSING = "missing"
 
@@ -21,7 +21,7 @@ def choose(
     def rank(machine: str) -> tuple[bool | str, ...]:
         gpu, fresh = machines[machine][name].gpu, machines[machine][name].source_hash == source_hash
         latest = max(entry.date for entry in machines[machine].values())
-        same_card = gpu is not None and gpu.folder == here.partition("@")[0]
+        same_card = gpu is not None and gpu.folder == without_label(here)
         return fresh, gpu is not None, machine == here, same_card, latest, machine
 
     having = [machine for machine, record in machines.items() if name in record]

@@ -28,6 +28,10 @@ def machine_name(gpu: Gpu | None, label: str) -> str:
     return (gpu.folder if gpu else NO_GPU) + f"@{label}" * bool(label)
 
 
+def without_label(machine: str) -> str:
+    return machine.partition("@")[0]
+
+
 @dataclass(frozen=True)
 class Experiment:
     csv: str
@@ -56,10 +60,15 @@ class Experiment:
 Record = dict[str, Experiment]
 
 
+def roots(results: Path) -> list[Path]:
+    """Where machines are looked for. Experiments in a later folder hide those in an earlier."""
+    return [*dict.fromkeys([(SHIPPED / "results").resolve(), results.resolve()])]
+
+
 def load(results: Path, case: str) -> dict[str, Record]:
-    """Each machine's record of a case. Experiments in `results` hide the shipped ones."""
+    """Each machine's record of a case."""
     machines: dict[str, Record] = {}
-    for root in dict.fromkeys([(SHIPPED / "results").resolve(), results.resolve()]):
+    for root in roots(results):
         for path in sorted(root.glob(f"*/{case}/run.json")):
             machines.setdefault(path.parents[1].name, {}).update(read(path.parent))
     return machines

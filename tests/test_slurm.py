@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shutil
 import signal
 import socket
@@ -31,7 +32,6 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
-KillWait=1
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 Gres=gpu:good:1,gpu:bad:1
 PartitionName=cards Nodes=localhost Default=YES
@@ -49,6 +49,10 @@ for name in ("good", "bad"):
 if job == "bad":
     FATE
 """
+# A signal takes a moment to arrive, and the job must not finish in the meantime.
+WAITS = "time.sleep(600)"
+CANCELLED = f"subprocess.run(['scancel', os.environ['SLURM_JOB_ID']]); {WAITS}"
+KILLED = f"os.kill(os.getppid(), 9); {WAITS}"
 
 
 @pytest.fixture(scope="module")
@@ -102,22 +106,30 @@ def test_each_job_stores_its_rows_and_one_report_has_them_all(slurm, toy, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "fate",
-    ["1 / 0", "subprocess.run(['scancel', '-f', '-s', 'KILL', os.environ['SLURM_JOB_ID']])"],
-    ids=["notebook fails", "job is killed"],
+    ("fate", "reports"), [("1 / 0", True), (KILLED, False)], ids=["notebook fails", "job is killed"]
 )
-def test_a_failed_job_leaves_the_others_results(slurm, toy, tmp_path, fate):
+def test_a_failed_job_leaves_the_others_results(slurm, toy, tmp_path, fate, reports):
     done = run(*with_fate(tmp_path, fate), "--slurm", "absent", env=slurm)
     assert done.returncode == 1 and done.stderr == "", done.stdout
     assert "good: toy: 1 confirmed" in done.stdout and "\ntoy: 2 confirmed" in done.stdout
+    assert ("bad: toy: failed" in done.stdout) == reports
     assert Path(done.stdout.partition("its log is ")[2].splitlines()[0]).exists()
     index = (tmp_path / "results/html/index.html").read_text()
     assert "The job for bad failed." in index and "Slurm refused the job for absent" in index
 
 
+def test_a_cancelled_job_starts_no_more_notebooks(slurm, toy, tmp_path):
+    with_fate(tmp_path, CANCELLED)
+    signs = "import os\nopen(os.environ.get('SLURM_JOB_NAME', 'replay'), 'w').close()"
+    write_case(tmp_path, "91_next", signs)
+    done = run("reproduce", "toy", "next", "--store", "--slurm", "good,bad", env=slurm)
+    assert done.returncode == 1 and re.search(r"bad: job \d+ failed", done.stdout), done.stdout
+    assert [path.name for path in tmp_path.glob("hazardbook-*")] == ["hazardbook-good"]
+
+
 def test_ctrl_c_cancels_the_jobs(slurm, toy, tmp_path):
     with subprocess.Popen(
-        command(*with_fate(tmp_path, "time.sleep(600)")),
+        command(*with_fate(tmp_path, WAITS)),
         env=slurm,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:

@@ -6,6 +6,7 @@ The jobs store their records themselves, so these outlast a login that is cut of
 import getpass
 import io
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -60,6 +61,8 @@ def reproduce(plan: Plan, gpu_types: Sequence[str], options: Sequence[str], say:
 
 def measure(plan: Plan) -> tuple[list[str], bool]:
     """What a job does. Returns the lines that it printed, and whether every notebook ran."""
+    # submitit ignores SIGTERM, so a cancelled job would lose one notebook and start the next.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     lines: list[str] = []
 
     def say(line: str) -> None:

@@ -64,6 +64,18 @@ def test_one_failed_notebook_does_not_stop_the_others(book, tmp_path, capsys):
     assert "The failing notebook failed" in index and "Squares add up." in index
 
 
+def test_kernels_have_no_address_for_two_runs_to_contest(toy, tmp_path):
+    notes = """
+        from ipykernel import get_connection_info
+        with open("addresses", "a") as file:
+            print("{transport}://{ip}".format(**get_connection_info(unpack=True)), file=file)
+        """
+    write_case(tmp_path, "90_toy", notes)
+    assert main(["reproduce", "toy"]) == main(["reproduce", "toy"]) == 0
+    one, other = (tmp_path / "addresses").read_text().split()
+    assert one != other and one.startswith("ipc://@")
+
+
 def test_ctrl_c_ends_the_worker_and_changes_nothing(book, tmp_path):
     main(["reproduce", "toy"])
     before, pid_file = snapshot(book), tmp_path / "pid"

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import nbformat
 import papermill
@@ -61,6 +62,9 @@ def _run(notebook: NotebookNode, parameters: dict[str, Any], settings: Settings)
 
         def __init__(self, **options: Any) -> None:
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+            # Jupyter frees its TCP ports before the kernel binds them, so two runs can pick the
+            # same. An abstract Unix socket has a name of its own, and leaves no file behind.
+            self.transport, self.ip = "ipc", f"@hazardbook-{uuid4().hex}"
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             options["env"] = os.environ | settings.environment()

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import nbformat
@@ -55,7 +56,7 @@ def sleeps(pid_file):
     with open(pid_file + ".new", "w") as file:
         file.write(str(os.getpid()))
     os.replace(pid_file + ".new", pid_file)
-    time.sleep(60)
+    time.sleep(600)
 """
 
 
@@ -92,6 +93,21 @@ def command(*arguments):
 
 def run(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+def wait_for(condition):
+    """Patient enough for a busy machine, yet giving up long before a toy's sleep ends by itself."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import command, write_case
-from test_worker import running, wait_for
+from conftest import command, running, wait_for, write_case
 
 from hazardbook.cli import main
 from hazardbook.records import store
@@ -65,8 +64,9 @@ def test_a_killed_run_leaves_whole_results_and_no_process(results, tmp_path):
             wait_for(lambda pid_file=pid_file: pid_file.exists() and pid_file.read_text())
             time.sleep(moments.uniform(0, 0.2))
             kernel, worker = pid_file.read_text().split()
-            for pid in [process.pid, *[int(kernel)] * whole_family]:
-                os.kill(pid, signal.SIGKILL)
+            if whole_family:  # first, because the kernel leaves once it sees its parent gone
+                os.kill(int(kernel), signal.SIGKILL)
+            process.kill()
         wait_for(lambda pids=(kernel, worker): not any(map(running, pids)))
         assert firsts(results)[0] == first
     assert main(reproduce(400)) == 0

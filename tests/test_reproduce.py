@@ -5,8 +5,7 @@ import subprocess
 from contextlib import nullcontext
 
 import pytest
-from conftest import CARD, ROOT, command, run, snapshot, write_case
-from test_worker import running, wait_for
+from conftest import CARD, ROOT, command, run, running, snapshot, wait_for, write_case
 
 from hazardbook.cli import main
 from hazardbook.errors import BadInput

@@ -12,8 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from conftest import command, run, write_case
-from test_worker import wait_for
+from conftest import command, run, wait_for, write_case
 
 CONFIGURATION = """
 ClusterName=test

@@ -3,10 +3,9 @@ import signal
 import subprocess
 import sys
 import threading
-import time
-from pathlib import Path
 
 import pytest
+from conftest import running, wait_for
 
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.gpu import sweep
@@ -17,20 +16,6 @@ from hazardbook.gpu.worker import Worker
 def run(kernels, trial, **axes):
     trial = getattr(Trials(kernels / "trials.py"), trial) if isinstance(trial, str) else trial
     return sweep.run(Worker(kernels), trial, sweep.grid(sweep.axis_values(axes)), "test")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except OSError:
-        return False
 
 
 def test_one_process_serves_a_sweep(toy):

@@ -98,7 +98,8 @@ def with_fate(folder, fate):
 
 def test_each_job_stores_its_rows_and_one_report_has_them_all(slurm, toy, tmp_path):
     arguments = with_fate(tmp_path, "assert os.environ['SLURM_JOB_ACCOUNT'] == 'for-bad'")
-    done = run(*arguments, "--sbatch", "account=for-{gpu}", env=slurm)
+    profile = {"SQUEUE_PARTITION": "another"}  # it must not hide the jobs
+    done = run(*arguments, "--sbatch", "account=for-{gpu}", env=slurm | profile)
     assert done.returncode == 0 and done.stderr == "", done.stdout
     assert "good: toy: 1 confirmed" in done.stdout and "bad: toy: 1 confirmed" in done.stdout
     assert "\ntoy: 2 confirmed" in done.stdout

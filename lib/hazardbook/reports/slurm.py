@@ -5,6 +5,7 @@ The jobs store their records themselves, so these outlast a login that is cut of
 
 import getpass
 import io
+import os
 import shutil
 import signal
 import subprocess
@@ -100,9 +101,11 @@ def _as_they_end(jobs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """By squeue. submitit asks sacct, and without accounting never learns of a killed job."""
     waiting, pause = dict(jobs), 1.0
     listing = ["squeue", "--noheader", "--all", "--format=%i", f"--user={getpass.getuser()}"]
+    # A filter in the user's profile would hide a running job, which would then seem to have died.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     while waiting:
         time.sleep(pause := min(1.1 * pause, LONGEST_POLL_S))
-        queue = subprocess.run(listing, capture_output=True, text=True, check=False)
+        queue = subprocess.run(listing, env=env, capture_output=True, text=True, check=False)
         if queue.returncode:  # a busy controller says nothing about the jobs
             print(queue.stderr.strip(), file=sys.stderr)
             continue

@@ -135,11 +135,12 @@ def recorded(name):
 
 def test_the_recorded_set_up_has_the_race():
     findings = follow(recorded("non-blocking")).findings
-    (culprit,) = (found for found in findings if found.called.startswith("fill_int3c2e "))
+    (culprit,) = (found for found in findings if found.called.startswith("fill_int3c2e in "))
     assert (culprit.file, culprit.line) == ("df/int3c2e_bdiv.py", 278)
     assert culprit.may_overtake.name == "cuMemsetD8Async"
     reader = culprit.may_be_overtaken_by
     assert "gemm_f64" in reader.name and (reader.file, reader.line) == ("df/df.py", 595)
+    assert len({(found.file, found.line) for found in findings}) == 10
 
 
 @pytest.mark.parametrize("name", ["blocking", "fenced"])

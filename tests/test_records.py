@@ -86,7 +86,7 @@ def _save_in_child(folder, new, steps, sudden):
 
 def test_format_1_still_opens_whole():
     """A new case's record from an H100. It is never made again: every release must read it."""
-    (machine, record), *_ = store.load(ROOT / "tests/format_1", "mine").items()
+    (machine, record), *_ = store.load(ROOT / "tests/released/format_1", "mine").items()
     assert machine == "h100-80gb-hbm3@a" and list(record) == ["built", "runs"]
     assert (
         record["runs"].stamp == "NVIDIA H100 80GB HBM3 (driver 580.178.04, CUDA 13.0), 2026-12-25"

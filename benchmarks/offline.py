@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from hazardbook.cases import find_case
+from hazardbook.lab.cases import find_case
 
 RECORD = """TMA Desc Addr:   0x7ffc00002000
 format         6

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hazardbook.cases import all_cases
+from hazardbook.lab.cases import all_cases
 from hazardbook.records import store
 
 SLOWEST = 3

@@ -3,19 +3,22 @@
 import time
 from dataclasses import replace
 
-from hazardbook.cases import find_case
-from hazardbook.gpu import machine, sweep
-from hazardbook.gpu.trials import Trial
-from hazardbook.gpu.worker import Worker
+from hazardbook.gpu import machine
+from hazardbook.lab import measuring
+from hazardbook.lab.cases import find_case
+from hazardbook.lab.trials import Trial
+from hazardbook.lab.worker import Worker
 
 
 def rate(trial: Trial, count: int, warm: bool) -> float:
     worker = Worker(find_case("barrier").kernels)
-    points = sweep.grid({"nall": [*range(1, count + 1)], "block_size": [256], "variant": ["tuned"]})
+    points = measuring.grid(
+        {"nall": [*range(1, count + 1)], "block_size": [256], "variant": ["tuned"]}
+    )
     if warm:
-        sweep.run(worker, trial, points[:1], "starting")
+        measuring.run(worker, trial, points[:1], "starting")
     started = time.perf_counter()
-    rows = sweep.run(worker, trial, points, "trials")
+    rows = measuring.run(worker, trial, points, "trials")
     assert all(row["outcome"] == "ok" for row in rows)
     return count / (time.perf_counter() - started)
 

@@ -60,6 +60,11 @@ def sleeps(pid_file):
 """
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := machine.lack("gpu")):
         pytest.skip(reason)

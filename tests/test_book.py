@@ -8,9 +8,9 @@ import sys
 import pytest
 from conftest import ROOT, snapshot
 
-from hazardbook.cases import all_cases, cases_in
+from hazardbook.lab.cases import all_cases, cases_in
 from hazardbook.reports.chapter import Chapter
-from hazardbook.reports.execute import judge, read
+from hazardbook.runs.execute import judge, read
 
 
 @pytest.fixture(scope="module")

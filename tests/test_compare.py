@@ -6,11 +6,11 @@ from conftest import CARD, ROOT, SOFTWARE, snapshot, write_case
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hazardbook.cases import find_case
 from hazardbook.cli import main
-from hazardbook.comparing.timings import paired
+from hazardbook.lab.cases import find_case
 from hazardbook.records import format as form
 from hazardbook.records import store
+from hazardbook.reports.comparing.timings import paired
 
 NOTEBOOK = """
 import hazardbook

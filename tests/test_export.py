@@ -6,10 +6,10 @@ import sys
 import pytest
 from conftest import ROOT, snapshot
 
-from hazardbook.cases import cases_in, find_case
 from hazardbook.cli import main
-from hazardbook.exporting.export import code
-from hazardbook.exporting.trimming import trim
+from hazardbook.lab.cases import cases_in, find_case
+from hazardbook.reports.exporting.export import code
+from hazardbook.reports.exporting.trimming import trim
 
 CASES = pytest.mark.parametrize("case", cases_in(ROOT), ids=lambda case: case.name)
 KERNELS = {

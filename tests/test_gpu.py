@@ -8,9 +8,9 @@ import pytest
 from conftest import ROOT
 
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu import sweep
-from hazardbook.gpu.trials import Trial, Trials
-from hazardbook.gpu.worker import Worker
+from hazardbook.lab import measuring
+from hazardbook.lab.trials import Trial, Trials
+from hazardbook.lab.worker import Worker
 
 pytestmark = pytest.mark.gpu
 KERNELS = ROOT / "kernels/barrier"
@@ -23,7 +23,9 @@ def worker():
 
 
 def run(worker, trial, **axes):
-    return sweep.run(worker, Trial.of(trial), sweep.grid(sweep.axis_values(axes)), "test")
+    return measuring.run(
+        worker, Trial.of(trial), measuring.grid(measuring.axis_values(axes)), "test"
+    )
 
 
 def test_every_scan_is_right_at_awkward_sizes(worker):

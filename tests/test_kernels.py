@@ -8,8 +8,8 @@ from conftest import ROOT
 
 from hazardbook import blocks
 from hazardbook.gpu import rig
-from hazardbook.gpu.trials import Trial
-from hazardbook.gpu.worker import Worker
+from hazardbook.lab.trials import Trial
+from hazardbook.lab.worker import Worker
 
 BARRIER = ROOT / "kernels/barrier"
 TILES = {"sm_90": 128, "sm_120": 64}

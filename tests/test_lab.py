@@ -5,10 +5,10 @@ import pytest
 from conftest import CARD, snapshot
 
 from hazardbook import open_case
-from hazardbook.claims import MIME_TYPE
 from hazardbook.errors import BadInput
-from hazardbook.notebook import lab as lab_module
-from hazardbook.notebook.listings import definition
+from hazardbook.lab import lab as lab_module
+from hazardbook.lab.claims import MIME_TYPE
+from hazardbook.lab.listings import definition
 from hazardbook.verdicts import always, ever, interval, pace, rate
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hazardbook import limits
 from hazardbook.errors import BadInput
-from hazardbook.reports.parameters import parse
+from hazardbook.runs.parameters import parse
 
 
 @pytest.mark.parametrize(

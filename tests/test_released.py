@@ -17,12 +17,12 @@ import pytest
 from conftest import ROOT, run
 
 from hazardbook import blocks, open_case, streams, tma
-from hazardbook.cases import find_case
 from hazardbook.check import check
 from hazardbook.cli import _parser, main
+from hazardbook.lab.cases import find_case
 from hazardbook.records import store
-from hazardbook.reports.execute import read
-from hazardbook.reports.parameters import defaults
+from hazardbook.runs.execute import read
+from hazardbook.runs.parameters import defaults
 from hazardbook.streams import order, stressing, tracer
 
 RELEASED = ROOT / "tests/released"

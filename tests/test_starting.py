@@ -8,10 +8,10 @@ import zipfile
 import pytest
 from conftest import ROOT, run, snapshot
 
-from hazardbook.cases import cases_in, find_case, usual_results
 from hazardbook.cli import main
 from hazardbook.errors import BadInput
 from hazardbook.files import write_new
+from hazardbook.lab.cases import cases_in, find_case, usual_results
 
 
 @pytest.fixture(autouse=True)

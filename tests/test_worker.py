@@ -8,14 +8,16 @@ import pytest
 from conftest import running, wait_for
 
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu import sweep
-from hazardbook.gpu.trials import Trial, Trials
-from hazardbook.gpu.worker import Worker
+from hazardbook.lab import measuring
+from hazardbook.lab.trials import Trial, Trials
+from hazardbook.lab.worker import Worker
 
 
 def run(kernels, trial, **axes):
     trial = getattr(Trials(kernels / "trials.py"), trial) if isinstance(trial, str) else trial
-    return sweep.run(Worker(kernels), trial, sweep.grid(sweep.axis_values(axes)), "test")
+    return measuring.run(
+        Worker(kernels), trial, measuring.grid(measuring.axis_values(axes)), "test"
+    )
 
 
 def test_one_process_serves_a_sweep(toy):
@@ -99,7 +101,7 @@ def test_an_interrupt_ends_the_worker(toy, tmp_path):
 
 def test_the_worker_does_not_outlive_a_killed_parent(toy, tmp_path):
     script = """import sys
-from hazardbook.gpu.worker import Trial, Worker
+from hazardbook.lab.worker import Trial, Worker
 Worker(sys.argv[1]).run(Trial("sleeps"), {"pid_file": sys.argv[2]})"""
     pid_file = tmp_path / "pid"
     with subprocess.Popen([sys.executable, "-c", script, toy, pid_file]) as parent:
@@ -112,4 +114,4 @@ Worker(sys.argv[1]).run(Trial("sleeps"), {"pid_file": sys.argv[2]})"""
 @pytest.mark.parametrize("axes", [{"n": []}, {"n": [[1]]}, {"n": None}, {"n": range(10**18)}])
 def test_bad_axes_are_refused(axes):
     with pytest.raises(BadInput):
-        sweep.axis_values(axes)
+        measuring.axis_values(axes)

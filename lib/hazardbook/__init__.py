@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from hazardbook.errors import BadInput
 
 if TYPE_CHECKING:
-    from hazardbook.notebook.lab import Lab
+    from hazardbook.lab.lab import Lab
 
 __all__ = ["open_case"]
 
@@ -19,9 +19,9 @@ def open_case(
     their CUDA context, and `replay` reads every sweep from the records.
     """
     # Imported late, so that commands and trials pay for neither pandas nor IPython.
-    from hazardbook.cases import find_case
-    from hazardbook.notebook.lab import Lab
-    from hazardbook.settings import Settings
+    from hazardbook.lab.cases import find_case
+    from hazardbook.lab.lab import Lab
+    from hazardbook.runs.settings import Settings
 
     case, settings = find_case(name), Settings.inherited(store=store, faults=faults, replay=replay)
     if settings.case not in ("", case.name):

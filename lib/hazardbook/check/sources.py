@@ -42,23 +42,16 @@ class Compiler:
             raise CouldNotCheck(reason)
         from cuda import pathfinder
 
-        from hazardbook.gpu import rig
+        from hazardbook.gpu.compiler import BuildFailed, compile_afresh
 
         folders = [*self.include, pathfinder.find_nvidia_header_directory("nvcc")]
         flags = [f"-I{folder}" for folder in folders if folder] + [f"-D{d}" for d in self.define]
         quoted = re.sub(r'["\\\n]', "_", name)
-        try:  # not through rig's cache, which would miss an edit to a header
-            return str(
-                rig.ptx.__wrapped__(
-                    f'#line 1 "{quoted}"\n{text}',
-                    self.arch,
-                    "-lineinfo",
-                    "-default-device",
-                    *options,
-                    *flags,
-                )
-            )
-        except RuntimeError as error:
+        source = f'#line 1 "{quoted}"\n{text}'
+        usual = "-lineinfo", "-default-device"
+        try:
+            return compile_afresh(source, self.arch, *usual, *options, *flags)
+        except BuildFailed as error:
             raise CompileError(f"{name} does not compile:\n{str(error).strip()}") from None
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from hazardbook.cli import book, instruments
+from hazardbook.cli import book, instruments, tma
 from hazardbook.cli.parsing import BAD_INPUT, INTERRUPTED, AddArgument, Parser, Run
 from hazardbook.errors import BadInput, CompileError, CouldNotCheck, RunFailed
 
@@ -19,6 +19,7 @@ def _parser() -> Parser:
 
     book.declare(command)
     instruments.declare(command)
+    tma.declare(command)
     return parser
 
 

@@ -22,8 +22,8 @@ CONFLICTS = {
 
 def _reproduce(args: argparse.Namespace) -> int:
     from hazardbook.gpu import machine
-    from hazardbook.reports import parameters, reproduce, slurm
-    from hazardbook.settings import Settings
+    from hazardbook.runs import parameters, reproduce, slurm
+    from hazardbook.runs.settings import Settings
 
     given = {name: parameters.parse(name, text) for name, text in args.parameters}
     if len(given) < len(args.parameters):
@@ -48,9 +48,9 @@ def _reproduce(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from hazardbook.cases import usual_results
-    from hazardbook.comparing import printing
-    from hazardbook.comparing.comparison import compare
+    from hazardbook.lab.cases import usual_results
+    from hazardbook.reports.comparing import printing
+    from hazardbook.reports.comparing.comparison import compare
 
     comparison = compare(args.one, args.other, args.results or usual_results())
     print(printing.as_text(comparison, every_timing=args.all))
@@ -58,8 +58,8 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _export(args: argparse.Namespace) -> int:
-    from hazardbook.cases import find_case, usual_results
-    from hazardbook.exporting.export import export
+    from hazardbook.lab.cases import find_case, usual_results
+    from hazardbook.reports.exporting.export import export
 
     names = export(find_case(args.case), Path(args.folder), args.results or usual_results())
     print(f"Wrote {', '.join(names)} in {args.folder}. Its README.md is the text for an issue.")
@@ -67,7 +67,7 @@ def _export(args: argparse.Namespace) -> int:
 
 
 def _new(args: argparse.Namespace) -> int:
-    from hazardbook.starting import new_case
+    from hazardbook.starter import new_case
 
     case = new_case(args.name)
     print(f"Wrote {case.notebook} and {case.kernels}/. Next: hazardbook reproduce {case.name}")
@@ -75,7 +75,7 @@ def _new(args: argparse.Namespace) -> int:
 
 
 def _copy(args: argparse.Namespace) -> int:
-    from hazardbook.starting import copy_book
+    from hazardbook.starter import copy_book
 
     copy_book(Path(args.folder))
     print(f"Wrote notebooks/ and kernels/ in {args.folder}. Run jupyter lab there to explore.")

@@ -1,1 +1,1 @@
-"""Running things on a GPU: what the machine has, the worker process, and the trials' rig."""
+"""The machine, the compiler, and the rig that trials import."""

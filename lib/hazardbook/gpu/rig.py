@@ -6,23 +6,21 @@ This file imports nothing else of hazardbook, so that an exported case can take 
 import functools
 import os
 import re
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import cupy
 import numpy as np
-from cuda import pathfinder
-from cuda.bindings import nvjitlink, nvrtc
+
+from hazardbook.gpu.compiler import assemble, ptx, sass
 
 __all__ = [
     "Refused",
     "Row",
     "Stalled",
     "arch",
+    "assemble",
     "delay",
     "load",
     "ptx",
@@ -106,63 +104,6 @@ def trial(
 def arch() -> str:
     """The current GPU's architecture, such as "sm_90"."""
     return f"sm_{cupy.cuda.Device().compute_capability}"
-
-
-@functools.cache
-def ptx(source: Path | str, target: str, *options: str) -> str:
-    """Compile a file, or CUDA C++ text, for a target such as "sm_90". No GPU is needed."""
-    folders = [pathfinder.find_nvidia_header_directory(name) for name in ("cccl", "cudart")]
-    name = "kernel.cu"
-    if isinstance(source, Path):
-        folders.append(str(source.parent))
-        name, source = source.name, source.read_text(encoding="utf-8-sig")
-    flags = [f"-arch={target.replace('sm_', 'compute_')}", "-std=c++17", "-w", *options]
-    flags += [f"-I{folder}" for folder in folders if folder]
-    program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])[1]
-
-    def fetch(size: Callable[..., Any], get: Callable[..., Any]) -> str:
-        buffer = bytearray(size(program)[1])
-        get(program, buffer)
-        return buffer.rstrip(b"\0").decode()
-
-    try:
-        if nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])[0]:
-            raise RuntimeError(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
-        return fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def assemble(code: str, target: str) -> bytes:
-    """Machine code for `target`, whichever target the PTX was compiled for.
-
-    The driver could do this, but it refuses PTX from a toolkit newer than itself.
-    """
-    text = re.sub(r"(?m)^\.target \w+", f".target {target}", code).encode() + b"\0"
-    linker = nvjitlink.create(1, [f"-arch={target}"])
-    try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        return bytes(cubin)
-    finally:
-        nvjitlink.destroy(linker)
-
-
-@functools.cache
-def sass(code: str, target: str) -> dict[str, list[str]]:
-    """Each kernel's machine instructions and labels. No GPU is needed."""
-    nvdisasm = pathfinder.find_nvidia_binary_utility("nvdisasm") or "nvdisasm"
-    with tempfile.NamedTemporaryFile() as cubin:
-        Path(cubin.name).write_bytes(assemble(code, target))
-        listing = subprocess.check_output([nvdisasm, "--print-code", cubin.name], text=True)
-    line = re.compile(r"(?m)^\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;|^(\.L_\w+:)")
-    _, *parts = re.split(r"(?m)^\.text\.(\S+):", listing)
-    return {
-        name: [instruction or label for instruction, label in line.findall(text)]
-        for name, text in zip(parts[::2], parts[1::2], strict=True)
-    }
 
 
 @functools.cache

@@ -16,9 +16,9 @@ from typing import Any
 
 import pandas as pd
 
-from hazardbook.cases import SHIPPED
 from hazardbook.files import write_whole
 from hazardbook.gpu.machine import Gpu
+from hazardbook.lab.cases import SHIPPED
 from hazardbook.records import format as form
 
 NO_GPU = "no-gpu"

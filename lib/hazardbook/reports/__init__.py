@@ -1,1 +1,1 @@
-"""Running notebooks, and turning them into pages."""
+"""What is made of executed notebooks: pages, the README, comparisons and exports."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from nbformat import NotebookNode
 
-from hazardbook import claims
-from hazardbook.claims import MIME_TYPE, Claim, Judgement
+from hazardbook.lab import claims
+from hazardbook.lab.claims import MIME_TYPE, Claim, Judgement
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from hazardbook.files import write_whole
-from hazardbook.markup import templates
+from hazardbook.lab.markup import templates
 from hazardbook.reports.chapter import Chapter, machines
 
 EXPLORED = "-explored"

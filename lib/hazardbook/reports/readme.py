@@ -6,15 +6,15 @@ import re
 import sys
 from pathlib import Path
 
-from hazardbook.cases import all_cases
-from hazardbook.claims import Judgement
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.files import write_whole
-from hazardbook.markup import markdown_cell as plain
+from hazardbook.lab.cases import all_cases
+from hazardbook.lab.claims import Judgement
+from hazardbook.lab.markup import markdown_cell as plain
 from hazardbook.reports.chapter import Chapter, machines
-from hazardbook.reports.execute import execute
 from hazardbook.reports.pages import write_index
-from hazardbook.settings import Settings
+from hazardbook.runs.execute import execute
+from hazardbook.runs.settings import Settings
 
 BLOCK = re.compile(r"(<!-- make report -->\n).*(<!-- end -->)", re.DOTALL)
 FIGURE = Path("docs/cover.png")

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from hazardbook.claims import Judgement
 from hazardbook.errors import RunFailed
-from hazardbook.notebook.sweeps import Sweep, observed, older_columns_allowed
+from hazardbook.lab.claims import Judgement
+from hazardbook.lab.sweeps import Sweep, observed, older_columns_allowed
 from hazardbook.records.store import NO_GPU, Record, without_label
 from hazardbook.verdicts import UNTESTED, VERDICTS
 

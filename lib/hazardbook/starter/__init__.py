@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from hazardbook.cases import SHIPPED, Case, all_cases, cases_in, workspace
 from hazardbook.errors import BadInput
 from hazardbook.files import write_new
+from hazardbook.lab.cases import SHIPPED, Case, all_cases, cases_in, workspace
 
-STARTER = Case(Path(__file__).parent / "starter/notebooks/00_starter.ipynb")
+STARTER = Case(Path(__file__).parent / "notebooks/00_starter.ipynb")
 
 
 def new_case(given: str) -> Case:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from hazardbook.claims import Judgement
-from hazardbook.comparing.comparison import Comparison
-from hazardbook.gpu.worker import describe
+from hazardbook.lab.claims import Judgement
+from hazardbook.lab.worker import describe
+from hazardbook.reports.comparing.comparison import Comparison
 
 LARGEST = 3
 ALWAYS_SHOWN = ("GPU", "driver", "toolkit")

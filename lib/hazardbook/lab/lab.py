@@ -10,16 +10,15 @@ from typing import Any
 import pandas as pd
 from IPython.display import DisplayHandle, display
 
-from hazardbook import claims
-from hazardbook.cases import Case
-from hazardbook.claims import Claim, Judgement
 from hazardbook.errors import BadInput
-from hazardbook.gpu.trials import Trial, Trials
-from hazardbook.markup import fragment
-from hazardbook.notebook import figures, listings
-from hazardbook.notebook.judging import Judge, judge_each_machine, judge_shown
-from hazardbook.notebook.sweeps import Sweep, Sweeper, observed, older_columns_allowed
-from hazardbook.settings import Settings
+from hazardbook.lab import claims, figures, listings
+from hazardbook.lab.cases import Case
+from hazardbook.lab.claims import Claim, Judgement
+from hazardbook.lab.judging import Judge, judge_each_machine, judge_shown
+from hazardbook.lab.markup import fragment
+from hazardbook.lab.sweeps import Sweep, Sweeper, observed, older_columns_allowed
+from hazardbook.lab.trials import Trial, Trials
+from hazardbook.runs.settings import Settings
 
 
 class Lab:

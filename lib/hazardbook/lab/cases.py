@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hazardbook.errors import BadInput
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel carries the book inside the package. A checkout has it beside lib/.
 SHIPPED = _PACKAGE / "book" if (_PACKAGE / "book").is_dir() else _PACKAGE.parents[1]
 SOURCE_SUFFIXES = {

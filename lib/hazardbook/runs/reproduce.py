@@ -8,13 +8,15 @@ from typing import Any
 
 from nbformat import NotebookNode
 
-from hazardbook.cases import Case, all_cases, cases_in, find_case, usual_results
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu import machine, trials
+from hazardbook.gpu import machine
+from hazardbook.lab import trials
+from hazardbook.lab.cases import Case, all_cases, cases_in, find_case, usual_results
 from hazardbook.records import store
-from hazardbook.reports import execute, pages, parameters
+from hazardbook.reports import pages
 from hazardbook.reports.chapter import Chapter
-from hazardbook.settings import Settings
+from hazardbook.runs import execute, parameters
+from hazardbook.runs.settings import Settings
 
 Say = Callable[[str], None]
 

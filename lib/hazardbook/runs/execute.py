@@ -19,10 +19,10 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_notebook
 from papermill.exceptions import PapermillExecutionError
 
-from hazardbook.cases import Case
 from hazardbook.errors import BadInput, RunFailed
+from hazardbook.lab.cases import Case
 from hazardbook.reports.chapter import Chapter
-from hazardbook.settings import Settings
+from hazardbook.runs.settings import Settings
 
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}

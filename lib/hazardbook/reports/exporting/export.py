@@ -5,18 +5,21 @@ import re
 import shlex
 from pathlib import Path
 
-from hazardbook.cases import SOURCE_SUFFIXES, Case
 from hazardbook.errors import BadInput
-from hazardbook.exporting.trimming import imports, trim
 from hazardbook.files import write_new
-from hazardbook.gpu.trials import arms
-from hazardbook.markup import templates
+from hazardbook.lab.cases import SOURCE_SUFFIXES, Case
+from hazardbook.lab.markup import templates
+from hazardbook.lab.trials import arms
 from hazardbook.reports.chapter import machines
-from hazardbook.reports.execute import judge
+from hazardbook.reports.exporting.trimming import imports, trim
+from hazardbook.runs.execute import judge
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[2]
 SCRIPT = "run.py"
-HARNESS = [PACKAGE / "exporting" / SCRIPT, PACKAGE / "gpu/observing.py", PACKAGE / "gpu/rig.py"]
+HARNESS = [
+    Path(__file__).with_name(SCRIPT),
+    *(PACKAGE / f"gpu/{name}.py" for name in ("observing", "rig", "compiler", "cache")),
+]
 TOOLKIT = ["cuda-bindings==12.*", "cuda-toolkit[cccl,cudart,nvcc,nvjitlink,nvrtc]==12.9.*"]
 # What to install for a module, where that is not the module's own name.
 PROVIDERS = {
@@ -68,7 +71,9 @@ def code(case: Case) -> dict[str, str]:
 
 def _with_flat_imports(text: str) -> str:
     text = re.sub(r"\bfrom hazardbook\.gpu import (?=rig$)", "import ", text, flags=re.MULTILINE)
-    return re.sub(r"\bfrom hazardbook\.gpu\.(?=(rig|observing) import)", "from ", text)
+    return re.sub(
+        r"\bfrom hazardbook\.gpu\.(?=(rig|observing|compiler|cache) import)", "from ", text
+    )
 
 
 def _imports(files: dict[str, str]) -> list[tuple[str, str]]:
@@ -83,7 +88,7 @@ def _summary(case: Case, files: dict[str, str], results: Path) -> str:
     modules = sorted(need.removeprefix("module:") for need in needs if need.startswith("module:"))
     modules += sorted({module.partition(".")[0] for _, module in _imports(files)} & {*PROVIDERS})
     packages = {package for module in modules for package in PROVIDERS.get(module, [module])}
-    packages |= {"nvidia-cuda-nvdisasm"} if "def sass(" in files["rig.py"] else set()
+    packages |= {"nvidia-cuda-nvdisasm"} if "def sass(" in files["compiler.py"] else set()
     return templates.get_template("export.md").render(
         case=case.name,
         chapter=chapter,

@@ -4,12 +4,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hazardbook.cases import all_cases
-from hazardbook.claims import Judgement
-from hazardbook.comparing import timings
 from hazardbook.errors import BadInput, CouldNotCheck
+from hazardbook.lab.cases import all_cases
+from hazardbook.lab.claims import Judgement
 from hazardbook.records import store
-from hazardbook.reports.execute import judge
+from hazardbook.reports.comparing import timings
+from hazardbook.runs.execute import judge
 from hazardbook.verdicts import UNTESTED
 
 RUNS = "*/run.json"

@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.gpu.observing import Row, plain
-from hazardbook.gpu.trials import Trial
-from hazardbook.gpu.worker import Worker, describe
+from hazardbook.lab.trials import Trial
+from hazardbook.lab.worker import Worker, describe
 
 OUTCOMES = ("ok", "wrong", "stalled", "fault", "skipped")
 MAX_POINTS = 500_000

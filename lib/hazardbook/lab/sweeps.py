@@ -10,14 +10,15 @@ from typing import Any
 
 import pandas as pd
 
-from hazardbook.cases import Case, usual_results
 from hazardbook.errors import BadInput
-from hazardbook.gpu import machine, sweep
-from hazardbook.gpu.trials import Trial
-from hazardbook.gpu.worker import Worker, describe
+from hazardbook.gpu import machine
+from hazardbook.lab import measuring
+from hazardbook.lab.cases import Case, usual_results
+from hazardbook.lab.trials import Trial
+from hazardbook.lab.worker import Worker, describe
 from hazardbook.records import format as form
 from hazardbook.records import replay, store
-from hazardbook.settings import Settings
+from hazardbook.runs.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class Sweeper:
     def run(self, name: str, trial: Trial, given: dict[str, Any]) -> Sweep:
         if not re.fullmatch(form.EXPERIMENT_NAME, name):
             raise BadInput(f"an experiment's name must be like a variable's, not {name!r}")
-        axes = sweep.axis_values(given)
-        points = sweep.grid(axes)
+        axes = measuring.axis_values(given)
+        points = measuring.grid(axes)
         source_hash = self._case.source_hash(trial.cell_source)
         gpu = None if self._settings.replay else machine.find_gpu()
         here = store.machine_name(gpu, self._settings.label)
@@ -83,7 +84,7 @@ class Sweeper:
             self._worker.stop()  # it has imported and compiled the files as they were
             self._loaded_hash = files
         started = time.monotonic()
-        csv, text_columns = form.encode(sweep.run(self._worker, trial, points, name))
+        csv, text_columns = form.encode(measuring.run(self._worker, trial, points, name))
         seconds = round(time.monotonic() - started, 1)
         today = datetime.now(UTC).date().isoformat()
         keep = self._settings.store or (self._settings.routine and gpu)

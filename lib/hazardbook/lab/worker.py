@@ -14,7 +14,7 @@ import cloudpickle
 
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.gpu.observing import CONCURRENT_STREAMS, Reply, Row
-from hazardbook.gpu.trials import Trial
+from hazardbook.lab.trials import Trial
 
 
 class Worker:
@@ -58,7 +58,7 @@ class Worker:
         with theirs, their_lifeline:
             ends = [theirs.fileno(), their_lifeline.fileno()]
             process = subprocess.Popen(
-                [sys.executable, "-Pm", "hazardbook.gpu.serve", self._kernels, *map(str, ends)],
+                [sys.executable, "-Pm", "hazardbook.lab.serve", self._kernels, *map(str, ends)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

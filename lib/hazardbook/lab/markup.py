@@ -6,7 +6,8 @@ from typing import Any
 
 import jinja2
 
-from hazardbook import claims, colours
+from hazardbook import colours
+from hazardbook.lab import claims
 
 
 def markdown_cell(text: str) -> str:
@@ -15,7 +16,9 @@ def markdown_cell(text: str) -> str:
 
 
 templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("hazardbook"),
+    loader=jinja2.ChoiceLoader(
+        [jinja2.PackageLoader(f"hazardbook.{part}") for part in ("lab", "reports")]
+    ),
     autoescape=jinja2.select_autoescape(),
     keep_trailing_newline=True,
     trim_blocks=True,

@@ -18,8 +18,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from hazardbook.errors import BadInput
-from hazardbook.reports import reproduce as here
-from hazardbook.reports.reproduce import Plan, Say
+from hazardbook.runs import reproduce as here
+from hazardbook.runs.reproduce import Plan, Say
 
 USUAL_OPTIONS = "job-name=hazardbook-{gpu} gres=gpu:{gpu}:1 cpus-per-task=4 mem=16G time=30"
 LONGEST_POLL_S = 30

@@ -10,7 +10,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from hazardbook.errors import BadInput
-from hazardbook.markup import fragment
+from hazardbook.lab.markup import fragment
 
 
 def definition(path: Path, name: str) -> str:

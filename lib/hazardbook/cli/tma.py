@@ -1,0 +1,53 @@
+"""`hazardbook tma`."""
+
+import argparse
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from hazardbook.cli.parsing import BAD_INPUT, DONE, FINDINGS, Command
+from hazardbook.errors import BadInput
+
+if TYPE_CHECKING:
+    from hazardbook.tma.reading import Reading
+
+
+def _tma(args: argparse.Namespace) -> int:
+    from hazardbook.tma import compare, printing
+
+    reading = _read_descriptors(args.file)
+    if args.compare:
+        both = [reading, _read_descriptors(args.compare)]
+        if any(len(each.sightings) != 1 for each in both):
+            raise BadInput("--compare needs exactly one distinct descriptor in each file")
+        first, second = (each.sightings[0].descriptor for each in both)
+        print(
+            json.dumps(compare(first, second)) if args.json else printing.differences(first, second)
+        )
+        return DONE if first == second else FINDINGS
+    print((printing.as_json if args.json else printing.as_text)(reading.sightings))
+    if any(seen.causes for seen in reading.sightings):
+        return FINDINGS
+    return BAD_INPUT if reading.damaged else DONE
+
+
+def _read_descriptors(path: str) -> "Reading":
+    from hazardbook.tma import read
+
+    with open(0 if path == "-" else path, encoding="utf-8-sig", errors="replace") as text:
+        reading = read(text)
+    refused = f"{reading.damaged:,} damaged record{'s' * (reading.damaged > 1)} refused"
+    refused += f" ({reading.why})"
+    if not reading.sightings:
+        why = refused if reading.damaged else "expected a log, a dump, hex or JSON Lines, in UTF-8"
+        raise BadInput(f"no whole descriptor in {path}: {why}")
+    if reading.damaged:
+        print(f"hazardbook: {path}: {refused}", file=sys.stderr)
+    return reading
+
+
+def declare(command: Command) -> None:
+    add = command("tma", _tma, "explain the TMA descriptors in a log, a cuda-gdb dump, hex or JSON")
+    add("file", metavar="FILE", help="or - for standard input")
+    add("--json", action="store_true", help="print JSON")
+    add("--compare", metavar="OTHER", help="list the fields that differ from OTHER's")

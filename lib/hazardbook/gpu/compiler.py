@@ -1,0 +1,144 @@
+"""From CUDA C++ to PTX to machine code, with no GPU and no CuPy. An export takes a copy."""
+
+import functools
+import hashlib
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cuda import pathfinder
+from cuda.bindings import nvjitlink, nvrtc
+
+from hazardbook.gpu.cache import remembered
+
+HERE = Path(__file__).parent  # rig.cuh is here
+INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:["<]([^">\n]+)[">])?')
+_busy = threading.Lock()
+
+
+class BuildFailed(RuntimeError):
+    """The compiler or the assembler refused. The message is its own."""
+
+
+@functools.cache
+def ptx(source: Path | str, target: str, *options: str) -> str:
+    """Compile a file, or CUDA C++ text, for a target such as "sm_90". No GPU is needed."""
+    name, flags = "kernel.cu", list(options)
+    if isinstance(source, Path):
+        flags.append(f"-I{source.parent}")
+        name, source = source.name, source.read_text(encoding="utf-8-sig", errors="replace")
+    build = functools.partial(compile_afresh, source, target, *flags, name=name)
+    if any(re.match(r"-I$|-[-a-z]*include", flag) for flag in flags):  # headers we do not follow
+        return build()
+    folders = [*(Path(flag[2:].lstrip("=")) for flag in flags if flag.startswith("-I")), HERE]
+    toolkit = [(folder, Path(folder).stat().st_mtime_ns) for folder in _toolkit_headers()]
+    key = source, name, target, flags, _headers(source, folders), toolkit, nvrtc.nvrtcVersion()
+    return remembered(key, lambda: _in_parallel(build).encode()).decode()
+
+
+def compile_afresh(source: str, target: str, *options: str, name: str = "kernel.cu") -> str:
+    flags = [f"-arch={target.replace('sm_', 'compute_')}", "-std=c++17", "-w", *options]
+    flags += [f"-I{folder}" for folder in (*_toolkit_headers(), HERE)]
+    program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])[1]
+
+    def fetch(size: Callable[..., Any], get: Callable[..., Any]) -> str:
+        buffer = bytearray(size(program)[1])
+        get(program, buffer)
+        return buffer.rstrip(b"\0").decode(errors="replace")
+
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])[0]:
+            raise BuildFailed(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        return fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _in_parallel(build: Callable[[], Any]) -> Any:
+    """A process compiles one program at a time, so a second thread gets a process of its own."""
+    if not _busy.acquire(blocking=False):
+        serve = "import pickle as p, sys; p.dump(p.load(sys.stdin.buffer)(), sys.stdout.buffer)"
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        command = [sys.executable, "-BPc", serve]
+        done = subprocess.run(command, input=pickle.dumps(build), env=env, capture_output=True)
+        return build() if done.returncode else pickle.loads(done.stdout)  # a failure is raised here
+    try:
+        return build()
+    finally:
+        _busy.release()
+
+
+def _toolkit_headers() -> list[str]:
+    return [*filter(None, map(pathfinder.find_nvidia_header_directory, ("cccl", "cudart")))]
+
+
+def _headers(source: str, folders: Sequence[Path]) -> list[tuple[Path, str]]:
+    """A hash of each file that the source might include from these folders, whatever its conditions."""
+    found: dict[Path, str] = {}
+    tried: set[Path] = set()
+    unread = [(Path(), source.encode())]
+    while unread:
+        beside, text = unread.pop()
+        for name in set(INCLUDE.findall(text)):
+            if name:
+                paths = {folder / name.decode(errors="replace") for folder in (beside, *folders)}
+            else:  # a macro names it, so it could be any of them
+                paths = {path for folder in folders for path in folder.rglob("*.*h*")}
+            for path in {path.resolve() for path in paths - tried if path.is_file()} - found.keys():
+                unread.append((path.parent, content := path.read_bytes()))
+                found[path] = hashlib.sha256(content).hexdigest()
+            tried |= paths
+    return sorted(found.items())
+
+
+def assemble(code: str, target: str) -> bytes:
+    """Machine code for `target`, whichever target the PTX was compiled for.
+
+    The driver could do this, but it refuses PTX from a toolkit newer than itself.
+    """
+    text = re.sub(r"(?m)^\.target \w+", f".target {target}", code).encode() + b"\0"
+    link = functools.partial(_link, text, target)
+    return remembered((text, target, nvjitlink.version()), lambda: _in_parallel(link))
+
+
+def _link(text: bytes, target: str) -> bytes:
+    linker = nvjitlink.create(1, [f"-arch={target}"])
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise BuildFailed(log.rstrip(b"\0").decode(errors="replace") or str(error)) from None
+    finally:
+        nvjitlink.destroy(linker)
+
+
+@functools.cache
+def sass(code: str, target: str) -> dict[str, list[str]]:
+    """Each kernel's machine instructions and labels. No GPU is needed."""
+    nvdisasm = pathfinder.find_nvidia_binary_utility("nvdisasm") or "nvdisasm"
+    cubin = assemble(code, target)
+    listing = remembered((cubin, nvdisasm), lambda: _disassemble(nvdisasm, cubin)).decode()
+    line = re.compile(r"(?m)^\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;|^(\.L_\w+:)")
+    _, *parts = re.split(r"(?m)^\.text\.(\S+):", listing)
+    return {
+        name: [instruction or label for instruction, label in line.findall(text)]
+        for name, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
+def _disassemble(nvdisasm: str, cubin: bytes) -> bytes:
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        return subprocess.check_output([nvdisasm, "--print-code", file.name])

@@ -1,1 +1,0 @@
-"""What a notebook talks to: sweeps, claims, figures and listings."""

@@ -1,0 +1,1 @@
+"""Running notebooks: their parameters and settings, papermill, and Slurm."""

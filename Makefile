@@ -27,7 +27,7 @@ reproduce:
 	"$(PYTHON)" -m hazardbook reproduce $(if $(filter 1,$(FAULTS)),--faults) $(ARGS)
 
 report:
-	"$(PYTHON)" -m hazardbook.reports.readme
+	"$(PYTHON)" -m hazardbook.reports.publish
 
 test:
 	$(if $(filter 1,$(FAULTS)),HAZARDBOOK_FAULTS=1) "$(PYTHON)" -m pytest

@@ -2,8 +2,6 @@
 
 import math
 import re
-import subprocess
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
@@ -71,20 +69,31 @@ def large_problem(nall: int, rows: int, neighbours: int) -> Problem:
     return Problem(chance < neighbours / nall, rows)
 
 
+def scan_code(block_size: int, blackwell: bool, arch: str) -> str:
+    if blackwell:
+        return rig.ptx(HERE / "scan.cu", "sm_120")
+    # CUB's headers take seconds, so one compilation serves all the usual block sizes.
+    source = '#include "scan.cu"\n' + "".join(
+        f"template __global__ void {name}<{size}>(const int*, int*, int*, int);\n"
+        for size in sorted({*USUAL_BLOCK_SIZES, block_size} - {BLOCK})
+        for name in ("broken", "fixed")
+    )
+    # Never unrolled, on any card, or a sweep of the broken kernel could hang.
+    return rig.ptx(source, arch, f"-I{HERE}", "-DWHOLE_LOOP")
+
+
+def build_scans(block_size: int) -> None:
+    rig.assemble(scan_code(block_size, False, rig.arch()), rig.arch())
+
+
+def build_for_blackwell() -> None:
+    rig.assemble(scan_code(BLOCK, True, rig.arch()), rig.arch())
+
+
 @cache
 def scan_kernel(variant: str, block_size: int, blackwell: bool) -> Any:
-    if blackwell:
-        code = rig.ptx(HERE / "scan.cu", "sm_120")
-    else:
-        # CUB's headers take seconds, so one compilation serves all the usual block sizes.
-        source = '#include "scan.cu"\n' + "".join(
-            f"template __global__ void {name}<{size}>(const int*, int*, int*, int);\n"
-            for size in sorted({*USUAL_BLOCK_SIZES, block_size} - {BLOCK})
-            for name in ("broken", "fixed")
-        )
-        # Never unrolled, on any card, or a sweep of the broken kernel could hang.
-        code = rig.ptx(source, rig.arch(), f"-I{HERE}", "-DWHOLE_LOOP")
-    (kernel,) = (k for name, k in rig.load(code).items() if f"{variant}ILi{block_size}E" in name)
+    kernels = rig.load(scan_code(block_size, blackwell, rig.arch()))
+    (kernel,) = (k for name, k in kernels.items() if f"{variant}ILi{block_size}E" in name)
     return kernel
 
 
@@ -108,11 +117,13 @@ def run_watched(launch: Callable[[], None], problem: Problem) -> Row:
     return {"outcome": problem.outcome()}
 
 
+@rig.trial(prepare="build_scans")
 def scan(nall: int, block_size: int, variant: str) -> Row:
     problem = small_problem(nall)
     return run_watched(launcher(variant, problem, block_size), problem)
 
 
+@rig.trial(prepare="build_for_blackwell")
 def finishes() -> list[Row]:
     """Blackwell's code on this GPU, at the sizes where it should finish."""
     return [
@@ -135,20 +146,39 @@ def _run_blackwell(variant: str, nall: int) -> Row:
     return run_watched(launcher(variant, problem, BLOCK, blackwell=True), problem)
 
 
+@rig.trial(prepare="build_scans")
 def timing(nall: int, block_size: int, variant: str, rows: int, neighbours: int) -> Row:
-    """Time a variant that has just been checked, or a plain copy of the same table."""
+    """Time a variant that has just been checked, or a yardstick: a "copy", or the "bound"."""
     problem = large_problem(nall, rows, neighbours)
     moved = problem.table.nbytes
     if variant == "copy":
         source, target = problem.table.data, problem.rank.data
         row = rig.time_ms(lambda: target.copy_from_device_async(source, problem.table.nbytes))
         moved *= 2  # read and written
+    elif variant == "bound":
+        row = _read_and_scatter(problem, block_size)
     else:
         launch = launcher(variant, problem, block_size)
         row = run_watched(launch, problem) | rig.time_ms(launch)
     return row | {"gb_per_s": round(moved / row["ms"] / 1e6, 1)}
 
 
+def _read_and_scatter(problem: Problem, block_size: int) -> Row:
+    kernel = rig.load(rig.ptx(HERE / "tuned.cu", rig.arch()))["read_and_scatter"]
+    quads, left_over = divmod(problem.table.size, 4)
+    if left_over:
+        raise rig.Refused("the bound needs a table of whole 16-byte pieces")
+    grid, arguments = math.ceil(quads / (8 * block_size)), (problem.table, problem.rank)
+    problem.rank.fill(-1)
+    row = rig.time_ms(lambda: kernel((grid,), (block_size,), (*arguments, np.int64(quads))))
+    return row | {"outcome": "ok" if (problem.rank == problem.table).all() else "wrong"}
+
+
+def import_numba() -> None:
+    import census  # noqa: F401
+
+
+@rig.trial(prepare="import_numba")
 def divergence(block_size: int, nall: int) -> Row:
     from census import census  # only this trial pays for importing Numba
 
@@ -157,7 +187,11 @@ def divergence(block_size: int, nall: int) -> Row:
     return {"absent": answer.item()}
 
 
-@rig.trial(needs=["nvrtc"])
+def build_sites(arch: str) -> None:
+    rig.ptx(HERE / "scan.cu", arch)
+
+
+@rig.trial(needs=["nvrtc"], prepare="build_sites")
 def barrier_sites(arch: str) -> list[Row]:
     """Count each kernel's barrier instructions, and outline the code around them."""
     code = rig.ptx(HERE / "scan.cu", arch)
@@ -199,30 +233,19 @@ def sanitize(nall: int) -> list[Row]:
 
 
 def _sanitize(nall: int, tool: str, kernel: str) -> Row:
-    script = f"import trials; trials._under_sanitizer({kernel!r}, {nall:d})"
-    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
-    command += [sys.executable, "-Bc", f"import sys; sys.path[0] = {str(HERE)!r}; {script}"]
-    said = subprocess.run(command, capture_output=True, text=True, check=False)
-    summary = re.search(r"SUMMARY: ((\d+) .*)", said.stdout)
-    row = {"tool": tool, "kernel": kernel}
-    if "Device not supported" in said.stdout or "Failed to initialize" in said.stdout:
-        return row | {"outcome": "skipped", "detail": "compute-sanitizer cannot use this GPU"}
-    if not (summary and (outcome := re.search(r"outcome: (\w+)", said.stdout))):
-        raise RuntimeError(f"{tool} did not run the kernel:\n{said.stdout}\n{said.stderr}")
-    return row | {"outcome": outcome[1], "reports": int(summary[2]), "summary": summary[1]}
+    return {"kernel": kernel} | rig.sanitize(tool, _unwatched, kernel, nall)
 
 
-def _under_sanitizer(kernel: str, nall: int) -> None:
-    """No watcher here: a sanitizer serialises kernels. This build is not unrolled, so it ends."""
+def _unwatched(kernel: str, nall: int) -> Row:
+    """This build is not unrolled, so it ends."""
+    if kernel == "race":
+        out = cupy.empty(1, np.int32)
+        rig.load(rig.ptx(RACE, rig.arch()))["race"]((1,), (64,), (out,))
+        return {"outcome": "ok" if 0 <= out.item() < 64 else "wrong"}
     problem = small_problem(nall)
     problem.poison()
-    if kernel == "race":
-        rig.load(rig.ptx(RACE, rig.arch()))["race"]((1,), (64,), (cupy.empty(1, np.int32),))
-        cupy.cuda.Device().synchronize()
-        print("outcome: ok")
-    else:
-        launcher(kernel, problem, BLOCK)()
-        print("outcome:", problem.outcome())
+    launcher(kernel, problem, BLOCK)()
+    return {"outcome": problem.outcome()}
 
 
 @rig.trial(arm="broken", needs=["gpu", "faults"])

@@ -57,3 +57,22 @@ tuned(const int* table, int* rank, int* count, int nall, int rows) {
   scan.take({last}, tail);
   if (lane == 0) count[row] = scan.total;
 }
+
+// Not a scan, but the least that any scan must do: read the table, and store once for each
+// neighbour. Each thread takes eight quads.
+extern "C" __global__ void __launch_bounds__(1024)
+read_and_scatter(const int4* table, int* rank, long long quads) {
+  const long long first = 8LL * blockIdx.x * blockDim.x + threadIdx.x;
+  int4 loaded[8];
+#pragma unroll
+  for (int k = 0; k < 8; ++k) {
+    const long long quad = first + k * blockDim.x;
+    loaded[k] = quad < quads ? __ldcs(table + quad) : int4{-1, -1, -1, -1};
+  }
+#pragma unroll
+  for (int k = 0; k < 8; ++k) {
+    const int entries[] = {loaded[k].x, loaded[k].y, loaded[k].z, loaded[k].w};
+    for (int i = 0; i < 4; ++i)
+      if (entries[i] != -1) rank[4 * (first + k * blockDim.x) + i] = entries[i];
+  }
+}

@@ -38,9 +38,13 @@ def shared_bytes(tile: int) -> int:
     return 3 * 2 * tile * 32 * 2 + 16  # three stages of A and B in halves, and a note
 
 
+def code(tile: int, arch: str) -> str:
+    return rig.ptx(HERE / "gemm.cu", arch, f"-DTILE={tile}", *options())
+
+
 @cache
 def kernels(tile: int) -> dict[str, Any]:
-    loaded = rig.load(rig.ptx(HERE / "gemm.cu", rig.arch(), f"-DTILE={tile}", *options()))
+    loaded = rig.load(code(tile, rig.arch()))
     attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     for kernel in loaded.values():
         driver.cuFuncSetAttribute(driver.CUfunction(kernel.ptr), attribute, shared_bytes(tile))
@@ -128,7 +132,9 @@ def rescuer(
     arguments = semaphores, *sizes, *ending, np.int64(RESCUE_AFTER_NS + work_ns)
     built["rescue"]((1,), (32,), arguments, stream=own_stream)
     try:
-        while not state[0]:  # it must have its place before a GEMM can fill the GPU
+        # It must have its place before a GEMM can fill the GPU. Under Windows and WSL a launch can
+        # sit in a batch until its stream is queried.
+        while not state[0] and not own_stream.done:
             time.sleep(1e-4)
         yield seen
     finally:

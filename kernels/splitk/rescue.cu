@@ -1,10 +1,6 @@
 // CUTLASS's wait has no deadline, so this kernel supplies one from outside.
 
-__device__ long long now_ns() {
-  long long ns;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
-  return ns;
-}
+#include <rig.cuh>
 
 enum State { WATCHING = 1, RELEASING = 2 };
 
@@ -16,11 +12,11 @@ extern "C" __global__ void finish(int* finished) { atomicAdd(finished, 1); }
 extern "C" __global__ void rescue(volatile int* semaphores, int count, int slices,
                                   volatile int* finished, int awaited, volatile int* state,
                                   long long deadline_ns) {
-  const long long start = now_ns();
+  rig::Stopwatch wait;
   if (threadIdx.x == 0) *state = WATCHING;
   __threadfence_system();
   for (int value = 0; *finished < awaited; value = (value + 1) % slices) {
-    const long long waited = now_ns() - start;
+    const long long waited = wait.ns();
     if (waited > deadline_ns) {
       *state = RELEASING;
       for (int i = threadIdx.x; i < count; i += blockDim.x) semaphores[i] = value;

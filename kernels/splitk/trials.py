@@ -1,6 +1,5 @@
 """Trials for CUTLASS's serial split-K semaphore."""
 
-import random
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
@@ -30,6 +29,10 @@ def sm_count() -> int:
 def capacity(kernel: Any, block_size: int, shared_bytes: int = 0) -> int:
     occupancy = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
     return int(occupancy(kernel.ptr, block_size, shared_bytes)) * sm_count()
+
+
+def import_numba() -> None:
+    import asker  # noqa: F401
 
 
 def asker_launch(waiters_per_sm: int) -> tuple[Any, tuple[Any, ...]]:
@@ -65,26 +68,16 @@ def start_order(block_size: int) -> list[Row]:
     return [{"block": n, "us": at, "sm": on, "capacity": room} for n, (at, on) in places]
 
 
-def job_order(order: str, tiles: int, slices: int) -> list[int]:
-    """Each block's job. Job j is slice j // tiles of tile j % tiles, and awaits job j - tiles."""
-    layers = reversed(range(slices)) if order == "reversed" else range(slices)
-    jobs = [layer * tiles + tile for layer in layers for tile in range(tiles)]
-    if order == "shuffled":
-        random.Random(len(jobs)).shuffle(jobs)
-    return jobs
-
-
-def chain(order: str, tiles: int, slices: int, block_size: int, stream: Any = None) -> Row:
-    """A ticket ignores the order of the blocks, so it is given the worst."""
-    jobs = job_order("reversed" if order == "ticket" else order, tiles, slices)
+def chain(jobs: list[int], tiles: int, block_size: int, by_ticket: bool, stream: Any = None) -> Row:
+    """Block n takes jobs[n], or else its tile from there and its slice from a ticket."""
     semaphores, tickets, stalled = (cupy.zeros(size, np.int32) for size in (tiles, tiles, 1))
     arguments = [cupy.array(jobs, np.int32), np.int32(tiles), semaphores]
-    arguments += [tickets if order == "ticket" else np.uint64(0), stalled, np.int64(DEADLINE_NS)]
+    arguments += [tickets if by_ticket else np.uint64(0), stalled, np.int64(DEADLINE_NS)]
     stream = stream or cupy.cuda.Stream.null
     cupy.cuda.Device().synchronize()
     chain_kernels()["chain"]((len(jobs),), (block_size,), tuple(arguments), stream=stream)
     stream.synchronize()
-    complete = (semaphores.get() == slices).all()
+    complete = (semaphores.get() == len(jobs) // tiles).all()
     return {"outcome": "stalled" if stalled.item() else "ok" if complete else "wrong"}
 
 
@@ -112,7 +105,11 @@ def product_outcome(stalled: bool, *problems: gemm.Problem) -> Row:
     return {"outcome": outcome, "error": None if stalled else float(f"{error:.3g}")}
 
 
-@rig.trial(needs=["sm_80", "module:cutlass_library"])
+def build_gemm(tile: int = TILE) -> None:
+    rig.assemble(gemm.code(tile, rig.arch()), rig.arch())
+
+
+@rig.trial(needs=["sm_80", "module:cutlass_library"], prepare="build_gemm")
 def cutlass(version: str, fill_percent: int, workspace: int) -> Row:
     """Two slices. The tiles are this share of the capacity; the semaphores start at `workspace`."""
     room = capacity(gemm.kernels(TILE)[version], gemm.THREADS, gemm.shared_bytes(TILE))
@@ -147,7 +144,7 @@ def two_streams(shared: bool, longer_k: int, repeat: int) -> Row:
     return product_outcome(seen["stalled"], *problems)
 
 
-@rig.trial(needs=["sm_80", "module:cutlass_library"])
+@rig.trial(needs=["sm_80", "module:cutlass_library"], prepare="build_gemm")
 def remedy(version: str, tile: int, slices: int, m: int, n: int, k: int) -> Row:
     problem, semaphores = gemm.problem(m, n, k), cupy.zeros(m // tile * n // tile, np.int32)
     launch = gemm.launcher(version, problem, tile, slices, semaphores)
@@ -181,6 +178,17 @@ def measure(launch: Callable[[], None], problem: gemm.Problem, watch: Any = None
         times = rig.time_ms(launch, REPEATS)
     row = product_outcome(seen["stalled"], problem) | times
     return row | {"refused": False, "distinct_results": len(results)}
+
+
+def relay(fault: str, log_for: Callable[[int], Any], include: Path) -> tuple[Any, bool]:
+    """diagnosed.cu on twice the blocks that fit: its wait log, and whether its sum is right."""
+    kernel = rig.load(rig.ptx(HERE / "diagnosed.cu", rig.arch(), f"-I{include}"))["relay"]
+    grid = 2 * capacity(kernel, 1024)
+    counter, total = cupy.full(1, 9999 if fault == "dirty counter" else 0, "i"), cupy.zeros(1, "i")
+    planted = np.int32(fault == "backwards"), np.int32(5 if fault == "early return" else -1)
+    log = log_for(grid)
+    kernel((grid,), (1024,), (counter, total, log.array, *planted))
+    return log, total.item() == sum(range(grid))
 
 
 @rig.trial(arm="broken", needs=["sm_80", "module:cutlass_library"])

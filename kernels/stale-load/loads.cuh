@@ -5,6 +5,8 @@
 
 #pragma once
 
+#include <rig.cuh>
+
 // DeepEP's two choices, and a switch like its DISABLE_AGGRESSIVE_PTX_INSTRS.
 #ifndef LOAD
 #ifdef DISABLE_AGGRESSIVE_LOAD
@@ -36,12 +38,6 @@ __device__ inline int touch(const int4* at) {
   return x ^ y;
 }
 
-__device__ inline long long now_ns() {
-  long long ns;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
-  return ns;
-}
-
 __device__ inline int this_sm() {
   int sm;
   asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
@@ -51,7 +47,7 @@ __device__ inline int this_sm() {
 // Wait until the flag reaches `wanted`. False means that the deadline ran out, here or elsewhere.
 template <Flag HOW>
 __device__ bool wait_for(const int* flag, int wanted, volatile int* stalled) {
-  const long long start = now_ns();
+  rig::Stopwatch wait;
   for (unsigned polls = 1;; ++polls) {
     int seen;
     if (HOW == ACQUIRE)
@@ -59,7 +55,7 @@ __device__ bool wait_for(const int* flag, int wanted, volatile int* stalled) {
     else
       asm volatile("ld.volatile.global.s32 %0, [%1];" : "=r"(seen) : "l"(flag) : "memory");
     if (seen >= wanted) break;
-    if (polls % 1024 == 0 && (*stalled || now_ns() - start > DEADLINE_NS)) return *stalled = 1, false;
+    if (polls % 1024 == 0 && (*stalled || wait.ns() > DEADLINE_NS)) return *stalled = 1, false;
   }
   if (HOW == VOLATILE_THEN_FENCE) __threadfence();
   return true;

@@ -1,8 +1,6 @@
 """Trials for DeepEP's non-coherent load."""
 
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
@@ -11,7 +9,6 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cuda.bindings import nvjitlink
 
 from hazardbook.gpu import rig
 from hazardbook.gpu.rig import Row
@@ -39,6 +36,11 @@ def build(name: str, arch: str, load: str, flag: str = "acquire") -> str:
     return rig.ptx(HERE / f"{name}.cu", arch, *choice, f"-DFLAG={FLAGS[flag]}")
 
 
+def exists(load: str, arch: str) -> bool:
+    """The 256-byte prefetch came with sm_80."""
+    return int(arch[3:]) >= 80 or "L2::256B" not in LOADS.get(load.removeprefix("switch: "), "")
+
+
 def entry(load: str, flag: str) -> str:
     return re.sub(r"\W", "_", f"{load}_{flag}")
 
@@ -49,8 +51,9 @@ def family(name: str, arch: str) -> str:
     waits = name in ("handoff", "ring")
     head, parts = "", []
     for load, flag in product(LOADS, FLAGS) if waits else product(LOADS | SWITCHED, ["acquire"]):
-        head, mark, body = build(name, arch, load, flag).partition(".visible .entry")
-        parts.append(mark + re.sub(rf"\b{name}(?=\(|_param)", entry(load, flag), body))
+        if exists(load, arch):
+            head, mark, body = build(name, arch, load, flag).partition(".visible .entry")
+            parts.append(mark + re.sub(rf"\b{name}(?=\(|_param)", entry(load, flag), body))
     return head + "".join(parts)
 
 
@@ -62,8 +65,22 @@ def payload_loads(sass: list[str]) -> set[str]:
     return {found[0] for line in sass if (found := re.search(r"\bLDG?\.\S*128\S*", line))}
 
 
-@rig.trial(needs=["nvrtc"])
+def build_copies(arch: str) -> None:
+    rig.sass(family("copy", arch), arch)
+
+
+def build_handoffs() -> None:
+    rig.sass(family("handoff", rig.arch()), rig.arch())
+
+
+def build_rings() -> None:
+    rig.sass(family("ring", rig.arch()), rig.arch())
+
+
+@rig.trial(needs=["nvrtc", "disassembler"], prepare="build_copies")
 def opcode(load: str, arch: str) -> Row:
+    if not exists(load, arch):
+        return {"outcome": "skipped", "detail": "its L2::256B needs sm_80 or later"}
     (instruction,) = payload_loads(sass_of("copy", arch, load))
     return {"sass": instruction}
 
@@ -74,12 +91,12 @@ def ptx_version(version: str) -> Row:
     code = re.sub(r"\.version \S+", f".version {version}", build("copy", "sm_80", "aggressive"))
     try:
         rig.assemble(code, "sm_80")
-    except nvjitlink.nvJitLinkError:
+    except rig.BuildFailed:
         return {"accepted": False}
     return {"accepted": True}
 
 
-@rig.trial(needs=["nvrtc"])
+@rig.trial(needs=["nvrtc", "disassembler"])
 def polling_loop(load: str, arch: str) -> Row:
     if load.startswith("Numba"):
         from numba import cuda
@@ -128,6 +145,7 @@ def summary(stale: Any, each: int, stalled: bool) -> Row:
     }
 
 
+@rig.trial(needs=["sm_80", "disassembler"], prepare="build_handoffs")
 def handoff(load: str, flag: str, line: str, rounds: int, launches: int) -> Row:
     kernel, facts = checked_kernel("handoff", load, flag)
     pairs = sm_count() // 2
@@ -175,6 +193,7 @@ class Ring:
         return stale, bool(stalled), meddlers
 
 
+@rig.trial(needs=["sm_80", "disassembler"], prepare="build_rings")
 def ring(
     load: str, flag: str, meddler: str, ring_bytes: int, message_bytes: int, block_size: int
 ) -> Row:
@@ -193,6 +212,7 @@ def ring(
     return row | {"meddlers": meddlers.min(), "apart": (sms[:, 0] != sms[:, 1]).all()}
 
 
+@rig.trial(needs=["sm_80", "disassembler"], prepare="build_rings")
 def ring_speed(message_bytes: int, block_size: int, load: str) -> Row:
     kernel, facts = checked_kernel("ring", load)
     messages = min(400, 2**24 // message_bytes)
@@ -205,6 +225,7 @@ def ring_speed(message_bytes: int, block_size: int, load: str) -> Row:
     return {"outcome": outcome, "gb_per_s": gb_per_s, "sass": facts["sass"]} | row
 
 
+@rig.trial(needs=["sm_80", "disassembler"])
 def copy_speed(block_size: int, load: str) -> Row:
     """Bytes read and written. The load "memcpy" is the driver's own copy."""
     blocks = COPY_BYTES // (64 * block_size)
@@ -220,30 +241,21 @@ def copy_speed(block_size: int, load: str) -> Row:
     return {"outcome": outcome, "gb_per_s": round(2 * source.nbytes / row["ms"] / 1e6, 1)} | row
 
 
-@rig.trial(needs=["gpu", "program:compute-sanitizer"])
+@rig.trial(needs=["sm_80", "disassembler", "program:compute-sanitizer"])
 def sanitize() -> list[Row]:
     """The hand-off that goes stale. Its waits have their own deadline, which no tool can defeat."""
+    stale = handoff, "aggressive", "volatile", "warm", 100, 1
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(_sanitize, ["memcheck", "racecheck"]))
+        return list(pool.map(lambda tool: rig.sanitize(tool, *stale), ["memcheck", "racecheck"]))
 
 
-def _sanitize(tool: str) -> Row:
-    script = f"import sys; sys.path[0] = {str(HERE)!r}; import trials; "
-    script += "print('stale:', trials.handoff('aggressive', 'volatile', 'warm', 100, 1)['stale'])"
-    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", sys.executable]
-    said = subprocess.run([*command, "-Bc", script], capture_output=True, text=True, check=False)
-    if not (found := re.search(r"(?s)stale: (\d+).*SUMMARY: (\d+)", said.stdout)):
-        return {"outcome": "skipped", "detail": f"{tool} did not run the kernel"}
-    return {"tool": tool, "stale": int(found[1]), "reports": int(found[2])}
-
-
-@rig.trial(arm="broken")
+@rig.trial(arm="broken", needs=["sm_80"])
 def broken_arm() -> Row:
     """DeepEP's load of a warm line, after polling a volatile flag. A wait gives up after 0.5 s."""
     return handoff("aggressive", "volatile", "warm", rounds=800, launches=20)
 
 
-@rig.trial(arm="fixed")
+@rig.trial(arm="fixed", needs=["sm_80"])
 def fixed_arm() -> Row:
     """A plain load of the same line, after an acquire."""
     return handoff("plain", "acquire", "warm", rounds=800, launches=20)

@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,13 @@ import cupy
 
 MAX_CYCLES = 50
 CYCLES_BY_HAND = 4
+
+
+@cache
+def library() -> Any:
+    import gpu4pyscf.dft
+
+    return gpu4pyscf
 
 
 def describe(rks: Callable[..., Any], molecule: str, basis: str, functional: str) -> Any:
@@ -25,9 +33,7 @@ def describe(rks: Callable[..., Any], molecule: str, basis: str, functional: str
 
 def set_up(**system: str) -> Any:
     """Everything that the report's headline case does under its stream."""
-    from gpu4pyscf.dft import RKS
-
-    method = describe(RKS, **system)
+    method = describe(library().dft.RKS, **system)
     method.grids.build()
     method.with_df.build()
     return method
@@ -69,7 +75,7 @@ def site(file: str, line: int) -> str:
 @contextmanager
 def around_c_calls(wrap: Callable[[str, str], AbstractContextManager[Any]]) -> Iterator[None]:
     """Run each of GPU4PySCF's ctypes calls inside `wrap(function_name, site)`."""
-    import gpu4pyscf  # noqa: F401
+    library()
 
     def call(function: Any, *args: Any) -> Any:
         caller = sys._getframe(1)

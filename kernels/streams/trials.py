@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import importlib
 import sys
 import time
 import traceback
@@ -53,6 +54,11 @@ def warm_example(library: str) -> Callable[..., Any]:
     return race.EXAMPLES[library]
 
 
+def import_example(library: str) -> None:
+    importlib.import_module("numba_kernels" if library == "numba" else library)
+
+
+@rig.trial(prepare="import_example")
 def mechanism(library: str, stream: str, delay_ms: float, repeat: int) -> Row:
     example, callers = warm_example(library), make_stream(stream)
     cupy.cuda.Device().synchronize()
@@ -62,17 +68,20 @@ def mechanism(library: str, stream: str, delay_ms: float, repeat: int) -> Row:
     return judged(np.abs(result - 2).max()) | {"ms": ms}
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf"])
+@rig.trial(needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"])
 def installed() -> Row:
     """The library's version, and whether its binaries are the ones that were released."""
-    import gpu4pyscf
     import pyscf
 
     (name,) = (d.name for d in metadata.distributions() if d.name.startswith("gpu4pyscf-cuda"))
     (file,) = (file for file in metadata.files(name) or [] if file.name == "libgvhf_rys.so")
     digest = base64.urlsafe_b64encode(hashlib.sha256(file.read_binary()).digest()).rstrip(b"=")
     as_released = bool(file.hash and file.hash.value == digest.decode())
-    return {"gpu4pyscf": gpu4pyscf.__version__, "pyscf": pyscf.__version__, "intact": as_released}
+    return {
+        "gpu4pyscf": dft.library().__version__,
+        "pyscf": pyscf.__version__,
+        "intact": as_released,
+    }
 
 
 @rig.trial(needs=["module:pyscf"], timeout=600)
@@ -92,6 +101,17 @@ def on_cpu(**system: str) -> Row:
 def reference(**system: str) -> list[float]:
     """The energy by cycle on the default stream. Computing it also warms the library."""
     return dft.converge(dft.set_up(**system))[0]
+
+
+def finding_row(found: Any) -> Row:
+    """One of the tracer's findings."""
+    later = found.may_be_overtaken_by
+    return {
+        "site": dft.site(found.file, found.line),
+        "called": found.called.partition(" in ")[0],
+        "kernel": found.names[-1].partition("<")[0],
+        "next": dft.site(later.file, later.line) if later else "",
+    }
 
 
 def set_up_in(stream: str, **system: str) -> Any:
@@ -119,7 +139,7 @@ def scf_row(prepare: Callable[[], Any], **system: str) -> Row:
     }
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf"], timeout=600)
+@rig.trial(needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"], timeout=600)
 def energy(stream: str, repeat: int, **system: str) -> Row:
     """The report's headline case: a warm library, set up under a stream."""
     reference(**system)
@@ -141,38 +161,67 @@ def cycles(method: Any, streams: list[Any], bound: bool) -> Any:
         return np.array(dft.cycle_by_hand(method, streams))
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf"], fresh=True, timeout=600)
+@cache
+def cycled_by_hand(**system: str) -> tuple[Any, list[list[float]]]:
+    """A calculation that was set up on the default stream, and its cycles there."""
+    method = dft.set_up(**system)
+    return method, dft.cycle_by_hand(method, [make_stream("legacy")])
+
+
+def import_library() -> None:
+    """This leaves a process cold: it runs none of the calculation's kernels."""
+    dft.library()
+
+
+def warm_up(case: str, width: int, **system: str) -> None:
+    """What each of the report's cases has done on the default stream before its test begins."""
+    import_library()
+    if case.startswith("cycle"):
+        cycled_by_hand(**system)
+    elif case != "setup_in_stream_cold":
+        reference(**system)
+
+
+@rig.trial(
+    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
+    fresh=True,
+    timeout=600,
+    prepare="warm_up",
+)
 def reported_case(case: str, width: int, **system: str) -> Row:
+    warm_up(case, width, **system)
     kind = "legacy" if case == "control" else "blocking" if "blocking" in case else "non-blocking"
     if not case.startswith("cycle"):
-        if case != "setup_in_stream_cold":
-            reference(**system)
         return scf_row(lambda: set_up_in(kind, **system), **system)
-    method = dft.set_up(**system)
+    method, expected = cycled_by_hand(**system)
     streams = [make_stream(kind) for _ in range(1 if case.endswith("width1") else width)]
-    expected = dft.cycle_by_hand(method, [make_stream("legacy")])
     if "patched" in case:
         return judged(np.abs(cycles(method, streams, bound=True) - expected).max())
     return judged(np.abs(np.array(dft.cycle_by_hand(method, streams)) - expected).max())
 
 
-def fencing(chosen: Callable[[str], bool]) -> AbstractContextManager[None]:
-    """Fence GPU4PySCF's calls into C at the chosen sites."""
-    return dft.around_c_calls(lambda _, site: dft.fence() if chosen(site) else nullcontext())
+def fencing(chosen: Callable[[str, str], bool]) -> AbstractContextManager[None]:
+    """Fence GPU4PySCF's calls into C, chosen by their function and site."""
+    return dft.around_c_calls(lambda *call: dft.fence() if chosen(*call) else nullcontext())
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf"], timeout=600)
+@rig.trial(needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"], timeout=600)
 def fence(fenced: str, repeat: int, **system: str) -> Row:
     """`fenced` is a site, "none", "all", or "all but" a site. One cycle is enough to tell."""
     expected = reference(**system)[0]
     spared = fenced.removeprefix("all but ")
-    with fencing(lambda site: site != spared if fenced.startswith("all") else site == fenced):
+    with fencing(lambda _, site: site != spared if fenced.startswith("all") else site == fenced):
         method = set_up_in("non-blocking", **system)
     method.max_cycle = 1
     return judged(abs(dft.converge(method)[0][0] - expected))
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf"], fresh=True, timeout=600)
+@rig.trial(
+    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
+    fresh=True,
+    timeout=600,
+    prepare="import_library",
+)
 def writer_and_reader(busy_ms: float, **system: str) -> list[Row]:
     """When the integral kernel and the product ran, with the legacy stream kept busy afterwards."""
 
@@ -200,7 +249,12 @@ def writer_and_reader(busy_ms: float, **system: str) -> list[Row]:
     return rows
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf"], fresh=True, timeout=600)
+@rig.trial(
+    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
+    fresh=True,
+    timeout=600,
+    prepare="import_library",
+)
 def cold_start(rehearsed: bool, repeat: int, **system: str) -> list[Row]:
     """A process's first set-up, then two warm ones. Each is judged by its integrals."""
     rehearsals = []
@@ -240,11 +294,8 @@ def _in_miniature(fenced: bool) -> Row:
 
 
 def _water(fenced: bool) -> list[Row]:
-    def wrap(function: str, _site: str) -> AbstractContextManager[None]:
-        return dft.fence() if fenced and function == WRITER else nullcontext()
-
     def prepare() -> Any:
-        with dft.around_c_calls(wrap):
+        with fencing(lambda function, _: fenced and function == WRITER):
             return set_up_in("non-blocking", **WATER)
 
     reference(**WATER)
@@ -264,13 +315,19 @@ def fenced_miniature_arm() -> Row:
     return _in_miniature(fenced=True)
 
 
-@rig.trial(arm="broken", needs=["gpu", "module:gpu4pyscf"], timeout=600)
+@rig.trial(
+    arm="broken",
+    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
+    timeout=600,
+)
 def library_arm() -> list[Row]:
     """GPU4PySCF's water, set up under a non-blocking stream in a warm process, three times."""
     return _water(fenced=False)
 
 
-@rig.trial(arm="fixed", needs=["gpu", "module:gpu4pyscf"], timeout=600)
+@rig.trial(
+    arm="fixed", needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"], timeout=600
+)
 def fenced_library_arm() -> list[Row]:
     """GPU4PySCF's water likewise, with a fence around fill_int3c2e and nowhere else."""
     return _water(fenced=True)

@@ -7,6 +7,8 @@
 //
 // Build for sm_90 or later, with -DWORK=locate, multicast or copy_box.
 
+#include <rig.cuh>
+
 #ifndef WORK
 #define WORK multicast
 #endif
@@ -44,15 +46,13 @@ struct Landing {
   }
 
   __device__ bool wait(int* stalled) {
-    long long start, now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    rig::Stopwatch wait;
     do {
       int landed;
       asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
                    "selp.s32 %0, 1, 0, p; }" : "=r"(landed) : "r"(barrier) : "memory");
       if (landed) return true;
-      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    } while (now - start < 200'000'000);
+    } while (wait.ns() < 200'000'000);
     return *stalled = 1, false;
   }
 };

@@ -19,6 +19,7 @@ JOB = np.dtype([("out", "u8"), ("stalled", "u8"), ("bytes", "i4"), ("depth", "i4
 SPACES = ("local", "parameter", "constant", "global")
 ELEMENTS = ("u1", "u2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "u2", "f4", "f4", "f4")
 COPY_BYTES = 2**29
+HOPPERS_SHARED_BYTES = 228 * 1024
 REPORTED_LOAD = 11, "4x4x1", "32x32x1", 3  # TF32, the tensor, the box, and the 128-byte swizzle
 
 
@@ -63,17 +64,19 @@ def moving_bits() -> list[Row]:
 
 @rig.trial(needs=["sm_90"])
 def box_limit() -> Row:
-    """Every box size near the limit that three axes can make. Element strides give finer steps."""
+    """Every box near this SM's size, or Hopper's, that three axes and a stride can make."""
+    per_sm = cupy.cuda.Device().attributes["MaxSharedMemoryPerMultiprocessor"]
+    near = [range(limit - 9000, limit + 27000) for limit in (per_sm, HOPPERS_SHARED_BYTES)]
     sizes: dict[int, Arguments] = {}
     for step in (8, 5, 3, 1):
         for rows in range(1, 257):
             for depth in range(1, 257):
                 for more in (1, 2, 3):
-                    if 225_000 < (size := 16 // step * rows * depth * more) < 260_000:
+                    size = 16 // step * rows * depth * more
+                    if size in near[0] or size in near[1]:
                         box = packed(0, 0, [1] * 4, [16, rows, depth, more], 0)
                         sizes.setdefault(size, box | {"element_strides": [step, 1, 1, 1]})
     taken = {size for size, arguments in sizes.items() if encode(arguments)}
-    per_sm = cupy.cuda.Device().attributes["MaxSharedMemoryPerMultiprocessor"]
     ends = {
         "largest_accepted": max(taken, default=None),
         "smallest_refused": min(sizes.keys() - taken, default=None),
@@ -104,6 +107,14 @@ def from_nvrtc(kernel: str) -> Row:
     code = rig.ptx(HERE / "tma.cu", "sm_90", "-DCLUSTER")
     (entry,) = (text for text in code.split(".entry ") if text.startswith(f"{kernel}("))
     return journey(entry) | {"compiler": "NVRTC " + re.findall(r"release ([\d.]+\d)", code)[0]}
+
+
+@rig.trial(needs=["nvrtc", "disassembler"])
+def machine_code(arch: str, kernel: str) -> Row:
+    """What the multicast load becomes, and how often the kernel stores to its stack."""
+    sass = "\n".join(rig.sass(rig.ptx(HERE / "tma.cu", arch, "-DCLUSTER"), arch)[kernel])
+    load = re.search(r"UTMALDG\S*|__cuda_syscall\w*", sass)
+    return {"load": load and load[0], "stack_stores": len(re.findall(r"\bSTL\b", sass))}
 
 
 @rig.trial(needs=["nvrtc", "module:cutlass_library", "program:clang-19", "module:nvidia.cuda_nvcc"])

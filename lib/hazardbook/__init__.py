@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from hazardbook.lab.lab import Lab
 
 __all__ = ["open_case"]
+__version__ = "0.1.0"
 
 
 def open_case(

@@ -13,6 +13,12 @@ OUTCOME = {
     "skipped": GREY,
     "missing": GREY,
 }
-VERDICT = {"confirmed": BLUE, "refuted": VERMILION, "not observed": ORANGE, "untested": GREY}
+VERDICT = {
+    "confirmed": BLUE,
+    "refuted": VERMILION,
+    "not observed": ORANGE,
+    "untested": GREY,
+    "measured": INK,
+}
 # For lines that stand for a variant. None of these is an outcome's colour.
 SERIES = (INK, SKY, GREEN, "#882255", "#999933", "#332288")

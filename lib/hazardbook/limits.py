@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from hazardbook.errors import BadInput
 from hazardbook.gpu import machine
+from hazardbook.lab.refusals import binding
 
 __all__ = ["choice", "choices", "gpu_memory", "integer", "integers", "require", "shape", "text"]
 
@@ -19,6 +20,7 @@ MAX_VALUES = 4096
 T = TypeVar("T")
 
 
+@binding
 def integer(name: str, value: object, low: int, high: int, *, step: int = 1) -> int:
     """A multiple of `step` from `low` to `high`."""
     whole = isinstance(value, Integral) and not isinstance(value, bool)
@@ -28,11 +30,13 @@ def integer(name: str, value: object, low: int, high: int, *, step: int = 1) -> 
     return number
 
 
+@binding
 def integers(name: str, values: object, low: int, high: int, *, step: int = 1) -> list[int]:
     """One such number or several, as a rising list."""
     return sorted(_each(name, values, lambda value: integer(name, value, low, high, step=step)))
 
 
+@binding
 def shape(name: str, values: object, length: int, low: int, high: int) -> list[int]:
     """Exactly `length` numbers, in their order."""
     if not (isinstance(values, list | tuple) and len(values) == length):
@@ -40,24 +44,28 @@ def shape(name: str, values: object, length: int, low: int, high: int) -> list[i
     return [integer(name, value, low, high) for value in values]
 
 
+@binding
 def require(holds: object, message: str) -> None:
     """For a limit that involves several parameters."""
     if not holds:
         raise BadInput(message)
 
 
+@binding
 def choice(name: str, value: object, allowed: Sequence[str]) -> str:
     if value not in allowed:
         raise BadInput(f"{name} must be one of {', '.join(allowed)}, not {reprlib.repr(value)}")
     return str(value)
 
 
+@binding
 def choices(name: str, values: object, allowed: Sequence[str]) -> list[str]:
     """One of `allowed` or several, as a list in the order of `allowed`."""
     chosen = _each(name, values, lambda value: choice(name, value, allowed))
     return sorted(chosen, key=allowed.index)
 
 
+@binding
 def text(name: str, value: object, pattern: str, like: str) -> str:
     """Text of at most 4,096 characters that matches `pattern`. `like` is an example."""
     if not (isinstance(value, str) and len(value) <= MAX_VALUES and re.fullmatch(pattern, value)):
@@ -65,6 +73,7 @@ def text(name: str, value: object, pattern: str, like: str) -> str:
     return value
 
 
+@binding
 def gpu_memory(what: str, needed: int, *, most: int) -> None:
     """Refuse to use more than `most` bytes, or more than four fifths of the card."""
     gpu = machine.find_gpu()

@@ -10,15 +10,24 @@ VERDICTS = (CONFIRMED, REFUTED, NOT_OBSERVED, UNTESTED)
 
 
 def always(holds: Iterable[bool]) -> str:
-    """The verdict on "this is so in every trial". One exception refutes it."""
+    """The verdict on "this is so in every trial". One exception refutes it.
+
+    A trial whose answer is unknown, NaN or None, keeps it from being confirmed.
+    """
     trials = list(holds)
-    return UNTESTED if not trials else CONFIRMED if all(trials) else REFUTED
+    known = _known(trials)
+    return REFUTED if not all(known) else CONFIRMED if 0 < len(known) == len(trials) else UNTESTED
 
 
 def ever(happened: Iterable[bool]) -> str:
     """The verdict on "this can happen". Never seeing it refutes nothing."""
-    trials = list(happened)
+    trials = _known(happened)
     return UNTESTED if not trials else CONFIRMED if any(trials) else NOT_OBSERVED
+
+
+def _known(answers: Iterable[bool]) -> list[bool]:
+    # Of the unknowns, NaN is unequal to itself, and pandas' NA will not say.
+    return [a for a in answers if a is not None and str(a == a) == "True"]
 
 
 def interval(count: int, trials: int) -> tuple[float, float]:
@@ -31,11 +40,11 @@ def interval(count: int, trials: int) -> tuple[float, float]:
 
 def rate(happened: Iterable[bool]) -> str:
     """Such as "3 of 20 (95% interval 5.2% to 36%)"."""
-    trials = list(happened)
+    trials = _known(happened)
     if not trials:
         return "0 of 0"
     count = sum(map(bool, trials))
-    low, high = map(_percent, interval(count, len(trials)))
+    low, high = map(percent, interval(count, len(trials)))
     return f"{count:,} of {len(trials):,} (95% interval {low} to {high})"
 
 
@@ -45,7 +54,7 @@ def pace(time_ratio: float) -> str:
     return f"{abs(change):.1%} {'slower' if change > 0 else 'faster'}" if change else "no slower"
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Two significant digits of the distance to the nearer end, so 99.97% is never 100%."""
     gap = float(f"{100 * min(share, 1 - share):.2g}")
     return f"{gap if share <= 0.5 else 100 - gap:.10f}".rstrip("0").rstrip(".") + "%"

@@ -21,7 +21,7 @@ def record(trials, name):
                 call = call._replace(work=call.work._replace(file=file))
             calls.append(call)
 
-    fences = trials.fencing(lambda site: True) if name == "fenced" else nullcontext()
+    fences = trials.fencing(lambda *_: True) if name == "fenced" else nullcontext()
     with cupti.subscribed(api.describe, keep), fences:
         trials.set_up_in("blocking" if name == "blocking" else "non-blocking", **trials.WATER)
     (HERE / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(calls).encode(), mtime=0))

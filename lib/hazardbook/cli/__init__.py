@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from hazardbook import __version__
 from hazardbook.cli import book, instruments, tma
 from hazardbook.cli.parsing import BAD_INPUT, INTERRUPTED, AddArgument, Parser, Run
 from hazardbook.errors import BadInput, CompileError, CouldNotCheck, RunFailed
@@ -10,6 +11,7 @@ from hazardbook.errors import BadInput, CompileError, CouldNotCheck, RunFailed
 
 def _parser() -> Parser:
     parser = Parser(prog="hazardbook", description="A book of real GPU bugs that can be run.")
+    parser.add_argument("--version", action="version", version=f"hazardbook {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Run, about: str) -> AddArgument:

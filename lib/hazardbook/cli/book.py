@@ -3,13 +3,11 @@
 import argparse
 import re
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from hazardbook.cli.parsing import DONE, FINDINGS, Command
+from hazardbook.cli.parsing import DONE, FINDINGS, Command, say
 from hazardbook.errors import BadInput
 
-say = partial(print, flush=True)
 # Options of reproduce that cannot go together, and why.
 CONFLICTS = {
     ("replay", "faults"): "a replay measures nothing",
@@ -53,7 +51,7 @@ def _compare(args: argparse.Namespace) -> int:
     from hazardbook.reports.comparing.comparison import compare
 
     comparison = compare(args.one, args.other, args.results or usual_results())
-    print(printing.as_text(comparison, every_timing=args.all))
+    say(printing.as_text(comparison, every_timing=args.all))
     return FINDINGS if comparison.changed else DONE
 
 
@@ -62,7 +60,7 @@ def _export(args: argparse.Namespace) -> int:
     from hazardbook.reports.exporting.export import export
 
     names = export(find_case(args.case), Path(args.folder), args.results or usual_results())
-    print(f"Wrote {', '.join(names)} in {args.folder}. Its README.md is the text for an issue.")
+    say(f"Wrote {', '.join(names)} in {args.folder}. Its README.md is the text for an issue.")
     return DONE
 
 
@@ -70,7 +68,7 @@ def _new(args: argparse.Namespace) -> int:
     from hazardbook.starter import new_case
 
     case = new_case(args.name)
-    print(f"Wrote {case.notebook} and {case.kernels}/. Next: hazardbook reproduce {case.name}")
+    say(f"Wrote {case.notebook} and {case.kernels}/. Next: hazardbook reproduce {case.name}")
     return DONE
 
 
@@ -78,7 +76,7 @@ def _copy(args: argparse.Namespace) -> int:
     from hazardbook.starter import copy_book
 
     copy_book(Path(args.folder))
-    print(f"Wrote notebooks/ and kernels/ in {args.folder}. Run jupyter lab there to explore.")
+    say(f"Wrote notebooks/ and kernels/ in {args.folder}. Run jupyter lab there to explore.")
     return DONE
 
 

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from hazardbook.cli.parsing import DONE, FINDINGS, Command
+from hazardbook.cli.parsing import DONE, FINDINGS, Command, say
 from hazardbook.errors import BadInput, CouldNotCheck
 
 
@@ -23,7 +23,7 @@ def _trace(args: argparse.Namespace) -> int:
         report.write_text(json.dumps(seen.as_dict() | {"incomplete": problem}, indent=1) + "\n")
     if problem and not seen.findings:
         raise CouldNotCheck(problem)
-    print(seen, *([f"The trace is incomplete: {problem}."] * bool(problem)), sep="\n")
+    say(seen, *([f"The trace is incomplete: {problem}."] * bool(problem)))
     return FINDINGS if seen.findings else DONE
 
 
@@ -35,7 +35,7 @@ def _check(args: argparse.Namespace) -> int:
     result = check(*args.files, **options, block=dict(args.blocks))
     if baseline is not None:
         result = results.new_since(baseline, result)
-    print(json.dumps(result.as_dict(), indent=1) if args.json else result)
+    say(json.dumps(result.as_dict(), indent=1) if args.json else result)
     if len(result.skipped) == result.kernels:
         raise CouldNotCheck("every kernel was skipped")
     return FINDINGS if result.errors else DONE

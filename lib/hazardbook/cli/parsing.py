@@ -1,6 +1,8 @@
 """What the commands share: exit statuses, and a parser whose complaints take one line."""
 
 import argparse
+import os
+import sys
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -11,6 +13,14 @@ DONE, FINDINGS, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 Run = Callable[[argparse.Namespace], int]
 AddArgument = Callable[..., object]
 Command = Callable[[str, Run, str], AddArgument]  # takes a name, a function and a line of help
+
+
+def say(*lines: object) -> None:
+    """Print. If the reader has gone, as `head` does, the command still finishes its work."""
+    try:
+        print(*lines, sep="\n", flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class Parser(argparse.ArgumentParser):

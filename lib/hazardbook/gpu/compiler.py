@@ -80,7 +80,7 @@ def _toolkit_headers() -> list[str]:
 
 
 def _headers(source: str, folders: Sequence[Path]) -> list[tuple[Path, str]]:
-    """A hash of each file that the source might include from these folders, whatever its conditions."""
+    """A hash of each file in these folders that the source might include, under any condition."""
     found: dict[Path, str] = {}
     tried: set[Path] = set()
     unread = [(Path(), source.encode())]

@@ -11,6 +11,7 @@ Row = dict[str, Any]
 
 # CUDA's defaults. People who chase hangs change these, and both can serialise streams.
 CONCURRENT_STREAMS = {"CUDA_LAUNCH_BLOCKING": "0", "CUDA_DEVICE_MAX_CONNECTIONS": "8"}
+BUILD_ERRORS = ("BuildFailed", "CompileException", "TypingError")  # the rig's, CuPy's and Numba's
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Reply:
     printed: str = ""
     context_lost: bool = False
     refusal: str = ""
-    traceback: str = ""
+    traceback: str = ""  # or, for a kernel that does not build, the compiler's message
 
 
 def context_error() -> str | None:
@@ -68,7 +69,9 @@ def observe(function: Callable[..., Any] | str, point: Row) -> Reply:
         if kind == "Stalled":
             return Reply([{"outcome": "stalled", "detail": str(error)}], context_lost=True)
         refusals = {"Refused": str(error), "OutOfMemoryError": f"too large for this GPU: {error}"}
-        reply = Reply(traceback=traceback.format_exc(), refusal=refusals.get(kind, ""))
+        built = kind not in BUILD_ERRORS
+        trace = traceback.format_exc() if built else f"A kernel does not build:\n{error}".strip()
+        reply = Reply(traceback=trace, refusal=refusals.get(kind, ""))
     # Only a dead context is a fault. Any other exception is a mistake in the trial.
     if fault := context_error():
         return Reply([{"outcome": "fault", "detail": fault}], context_lost=True)

@@ -4,18 +4,24 @@ This file imports nothing else of hazardbook, so that an exported case can take 
 """
 
 import functools
+import inspect
+import json
 import os
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import cupy
 import numpy as np
 
-from hazardbook.gpu.compiler import assemble, ptx, sass
+from hazardbook.gpu.compiler import BuildFailed, assemble, ptx, sass
 
 __all__ = [
+    "BuildFailed",
     "Refused",
     "Row",
     "Stalled",
@@ -24,6 +30,7 @@ __all__ = [
     "delay",
     "load",
     "ptx",
+    "sanitize",
     "sass",
     "time_ms",
     "trial",
@@ -39,32 +46,43 @@ R = TypeVar("R")
 
 FAULTS_VARIABLE = "HAZARDBOOK_FAULTS"
 DEADLINE_MS = 800
+QUEUEING_MS = 2000
+QUEUED, EXPIRED = 0, 1
 LONGEST_DELAY_MS = 2000
 
 KERNELS = r"""
-__device__ long long now() {
-  long long ns;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
-  return ns;
-}
+#include <rig.cuh>
 
 extern "C" __global__ void delay(long long ns) {
-  for (const long long start = now(); now() - start < ns;) __nanosleep(200);
+  for (const long long start = rig::now_ns(); rig::now_ns() - start < ns;) __nanosleep(200);
 }
 
 extern "C" __global__ void finish(volatile int* finished) { *finished += 1; }
 
-extern "C" __global__ void watch(volatile int* finished, int awaited, long long ns,
-                                 volatile int* expired, bool armed) {
-  for (const long long start = now(); *finished < awaited; __nanosleep(500)) {
-    if (now() - start > ns) {
-      *expired = 1;  // in host memory, which outlives the trap
+struct Signals {  // in host memory, which outlives a trap
+  int queued, expired;
+};
+
+extern "C" __global__ void watch(volatile int* finished, int awaited, volatile Signals* signals,
+                                 long long queueing_ns, long long deadline_ns, bool armed) {
+  // A host that is slow to queue the work is not a hang, so the deadline starts after that.
+  for (rig::Stopwatch wait; signals->queued < awaited && wait.ns() < queueing_ns;) __nanosleep(500);
+  for (rig::Stopwatch wait; *finished < awaited; __nanosleep(500)) {
+    if (wait.ns() > deadline_ns) {
+      signals->expired = 1;
       __threadfence_system();
       if (armed) __trap();
       return;
     }
   }
 }
+"""
+UNDER_SANITIZER = """
+import importlib, json, sys
+folder, module, function, arguments = json.loads(sys.argv[1])
+sys.path.insert(0, folder)
+row = getattr(importlib.import_module(module), function)(*arguments)
+print("\\nrow:", json.dumps(row, default=lambda number: number.item()), flush=True)
 """
 
 
@@ -77,13 +95,19 @@ class Stalled(Exception):
 
 
 def trial(
-    *, needs: Sequence[str] = ("gpu",), fresh: bool = False, timeout: float = 120, arm: str = ""
+    *,
+    needs: Sequence[str] = ("gpu",),
+    fresh: bool = False,
+    timeout: float = 120,
+    arm: str = "",
+    prepare: str = "",
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Say what a trial needs, whether it wants a process to itself, and its time-out in seconds.
 
-    An `arm`, "broken" or "fixed", is a trial that an exported script runs. Write the arguments as
-    literals: they are read without importing the file. A trial that needs "faults" refuses to run
-    unless HAZARDBOOK_FAULTS is 1.
+    An `arm`, "broken" or "fixed", is a trial that an exported script runs. `prepare` names a
+    function that compiles or imports ahead of a sweep. Write the arguments as literals: they are
+    read without importing the file. A trial that needs "faults" refuses to run unless
+    HAZARDBOOK_FAULTS is 1.
     """
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:
@@ -95,7 +119,13 @@ def trial(
                 )
             return function(*args, **kwargs)
 
-        vars(guarded)["declared"] = {"needs": needs, "fresh": fresh, "timeout": timeout, "arm": arm}
+        vars(guarded)["declared"] = {
+            "needs": needs,
+            "fresh": fresh,
+            "timeout": timeout,
+            "arm": arm,
+            "prepare": prepare,
+        }
         return guarded
 
     return declare
@@ -135,13 +165,13 @@ class _Watcher:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.finished = cupy.zeros(1, np.int32)
         self.awaited = 0
-        self.expired = np.frombuffer(cupy.cuda.alloc_pinned_memory(4), np.int32, 1)
-        self.expired[0] = 0
+        self.signals = np.frombuffer(cupy.cuda.alloc_pinned_memory(8), np.int32, 2)
+        self.signals[:] = 0
         # A rehearsal that cannot trap. Where kernels run one at a time, every real watch would.
         self.start(armed=False)
         delay(0)
         self.finish()
-        if self.expired[0]:
+        if self.signals[EXPIRED]:
             raise RuntimeError(
                 "kernels run one at a time here, so a watcher cannot work: "
                 "is a profiler attached, or CUDA_LAUNCH_BLOCKING set?"
@@ -151,12 +181,13 @@ class _Watcher:
         watch = _kernels()["watch"]
         cupy.cuda.Device().synchronize()
         self.awaited += 1
-        deadline, expired = np.int64(DEADLINE_MS * 1e6), np.uint64(self.expired.ctypes.data)
-        arguments = (self.finished, np.int32(self.awaited), deadline, expired, np.bool_(armed))
-        watch((1,), (1,), arguments, stream=self.stream)
+        awaited = self.finished, np.int32(self.awaited), np.uint64(self.signals.ctypes.data)
+        limits = np.int64(QUEUEING_MS * 1e6), np.int64(DEADLINE_MS * 1e6)
+        watch((1,), (1,), (*awaited, *limits, np.bool_(armed)), stream=self.stream)
 
     def finish(self) -> None:
         _kernels()["finish"]((1,), (1,), (self.finished,))
+        self.signals[QUEUED] = self.awaited
         cupy.cuda.Device().synchronize()
 
 
@@ -178,7 +209,7 @@ def watcher() -> Iterator[None]:
         try:
             guard.finish()
         finally:
-            if guard.expired[0]:
+            if guard.signals[EXPIRED]:
                 raise Stalled(f"the watcher trapped after {DEADLINE_MS} ms")
 
 
@@ -195,6 +226,30 @@ def time_ms(launch: Callable[[], object], repeats: int = 21) -> Row:
     times = [cupy.cuda.get_elapsed_time(*events[i : i + 2]) for i in range(repeats)]
     low, median, high = np.percentile(times, [25, 50, 75]).round(6)
     return {"ms": median, "ms_q1": low, "ms_q3": high}
+
+
+def sanitize(tool: str, function: Callable[..., Row], *arguments: Any) -> Row:
+    """The function's row from a new process under compute-sanitizer, with the tool's `reports`.
+
+    A sanitizer serialises kernels and so defeats a watcher: give it nothing that can hang.
+    """
+    folder = str(Path(inspect.getfile(inspect.unwrap(function))).parent)
+    call = json.dumps([folder, function.__module__, function.__name__, arguments])
+    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", sys.executable]
+    said = subprocess.run([*command, "-Bc", UNDER_SANITIZER, call], capture_output=True, text=True)
+    row, summary = (
+        re.search(r"row: (.*)", said.stdout),
+        re.search(r"SUMMARY: ((\d+) .*)", said.stdout),
+    )
+    unusable = re.search(
+        r"Device not supported|Failed to initialize|Unable to find injection", said.stdout
+    )
+    if row and summary and not unusable:
+        found = {"tool": tool, "reports": int(summary[2]), "summary": summary[1]}
+        return found | dict(json.loads(row[1]))
+    if "Traceback" in said.stderr and not unusable:
+        raise RuntimeError(f"{function.__name__} failed under {tool}:\n{said.stdout}{said.stderr}")
+    return {"tool": tool, "outcome": "skipped", "detail": "compute-sanitizer cannot use this GPU"}
 
 
 def health_check() -> Row:

@@ -47,6 +47,11 @@ class Case:
     def trials(self) -> Path:
         return self.kernels / "trials.py"
 
+    @property
+    def figures(self) -> Path:
+        """The module of its drawing code, which it need not have. No record depends on it."""
+        return self.notebook.parent / "figures" / f"{self.name.replace('-', '_')}.py"
+
     def files(self) -> dict[str, Path]:
         """What the kernels' folder and those inside it hold, but for hidden files and caches."""
         named = {

@@ -1,50 +1,48 @@
 """Applying a claim's function to the rows on show, and to each machine's stored rows."""
 
+import inspect
 from collections.abc import Callable
 
-import pandas as pd
-
-from hazardbook.errors import RunFailed
 from hazardbook.lab.claims import Judgement
 from hazardbook.lab.sweeps import Sweep, observed, older_columns_allowed
-from hazardbook.records.store import NO_GPU, Record, without_label
-from hazardbook.verdicts import UNTESTED, VERDICTS
+from hazardbook.records.store import Record, of_each_gpu
+from hazardbook.verdicts import UNTESTED
 
 Judge = Callable[..., tuple[str, str]]
+GPU = "gpu"  # an argument of this name gets the card that the rows are from
 
 
 def judge_shown(judge: Judge, sweeps: dict[str, Sweep]) -> Judgement:
     sources = dict.fromkeys(map(_source, sweeps.values())) or ["calculated"]
-    rows = {name: sweep.rows for name, sweep in sweeps.items()}
-    stale = any(sweep.stale for sweep in sweeps.values())
-    return Judgement(*_apply(judge, rows, stale), "; ".join(sources), stale)
+    return _apply(judge, sweeps, "; ".join(sources))
 
 
 def judge_each_machine(
     judge: Judge, sweeps: dict[str, Sweep], machines: dict[str, Record]
 ) -> dict[str, Judgement]:
     judgements = {}
-    for machine, own in machines.items():
-        record = machines.get(NO_GPU, {}) | own  # what needs no GPU holds for every one
-        if without_label(machine) == NO_GPU or not sweeps or not sweeps.keys() <= record.keys():
-            continue
-        stale = any(record[name].source_hash != now.source_hash for name, now in sweeps.items())
-        verdict = _apply(judge, {name: record[name].rows() for name in sweeps}, stale)
-        latest = max((record[name] for name in sweeps), key=lambda experiment: experiment.date)
-        judgements[machine] = Judgement(*verdict, latest.stamp, stale)
+    for machine, record in of_each_gpu(machines).items():
+        if sweeps and sweeps.keys() <= record.keys():
+            stored = {name: sweep.whole(record[name]) for name, sweep in sweeps.items()}
+            latest = max((record[name] for name in sweeps), key=lambda e: (bool(e.gpu), e.date))
+            card = next((each.card for each in record.values() if each.gpu), "")
+            judgements[machine] = _apply(judge, stored, latest.stamp, card)
     return judgements
 
 
-def _apply(judge: Judge, rows: dict[str, pd.DataFrame], stale: bool) -> tuple[str, str]:
-    seen = {name: observed(frame) for name, frame in rows.items()}
-    if empty := [name for name, frame in seen.items() if frame.empty]:
-        return UNTESTED, f"There are no observed rows of {empty[0]}."
+def _apply(judge: Judge, sweeps: dict[str, Sweep], source: str, card: str = "") -> Judgement:
+    stale = any(sweep.stale for sweep in sweeps.values())
+    seen = {name: observed(sweep.rows) for name, sweep in sweeps.items()}
+    if any(rows.empty for rows in seen.values()):
+        return Judgement(UNTESTED, "There are no rows to judge it by.", source, stale, card)
+    more = {}
+    if GPU in inspect.signature(judge).parameters.keys() - sweeps.keys():
+        cards = (sweep.experiment and sweep.experiment.gpu for sweep in sweeps.values())
+        more[GPU] = next(filter(None, cards), None)
     verdict, detail = UNTESTED, "An older trial recorded other columns than this claim reads."
     with older_columns_allowed(stale):
-        verdict, detail = judge(**seen)
-    if verdict not in VERDICTS:
-        raise RunFailed(f"a verdict must be one of {VERDICTS}, not {verdict!r}")
-    return verdict, detail
+        verdict, detail = judge(**seen, **more)
+    return Judgement(verdict, detail, source, stale, card)
 
 
 def _source(sweep: Sweep) -> str:

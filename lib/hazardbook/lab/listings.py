@@ -15,7 +15,7 @@ from hazardbook.lab.markup import fragment
 
 def definition(path: Path, name: str) -> str:
     """A top-level function or type, with the comments and qualifiers that stand right above it."""
-    text = path.read_text(encoding="utf-8-sig")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
     lines = text.splitlines()
     span = _python_span(text, name) if path.suffix == ".py" else _cuda_span(lines, name)
     if span is None:

@@ -24,7 +24,12 @@ templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.filters.update(most_common=statistics.mode, cell=markdown_cell)
+templates.filters.update(
+    most_common=statistics.mode,
+    cell=markdown_cell,
+    anchor=lambda label: label.lower().replace(" ", "-"),
+    first_sentence=claims.first_sentence,
+)
 templates.globals.update(colours=colours, evidence=claims.EVIDENCE)
 
 

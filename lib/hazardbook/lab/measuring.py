@@ -2,19 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from functools import partial
 from typing import Any
-
-from tqdm import tqdm
 
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.gpu.observing import Row, plain
+from hazardbook.lab.serve import prepare
+from hazardbook.lab.sharing import Card, side_by_side
 from hazardbook.lab.trials import Trial
 from hazardbook.lab.worker import Worker, describe
 
 OUTCOMES = ("ok", "wrong", "stalled", "fault", "skipped")
 MAX_POINTS = 500_000
 MAX_FAULTS = 2
+PREPARING_S = 600
+
+Turn = Callable[[], AbstractContextManager[None]]
+Assigned = Generator[tuple[Worker, Row], None, None]
 
 
 def axis_values(axes: dict[str, Any]) -> dict[str, list[Any]]:
@@ -37,30 +44,74 @@ def grid(axes: dict[str, list[Any]]) -> list[Row]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def run(worker: Worker, trial: Trial, points: Sequence[Row], label: str) -> list[Row]:
+def run(
+    worker: Worker,
+    trial: Trial,
+    points: Sequence[Row],
+    card: Card | None = None,
+    progress: Callable[[int], None] = lambda _: None,
+) -> list[Row]:
     expects_faults = "faults" in trial.needs
     if expects_faults and len(points) > MAX_FAULTS:
         raise BadInput(f"a trial that faults can run at {MAX_FAULTS} points at most")
+    turn = card.turn if card and trial.uses_gpu else nullcontext
+    assign = _a_process_each if trial.fresh else _one_process
     rows: list[Row] = []
-    with tqdm(points, desc=label, unit="trial", leave=False, delay=0.5, ncols=80) as progress:
-        for done, point in enumerate(progress, start=1):
-            reply = worker.run(trial, point)
-            health = _check_health(worker) if reply.context_lost and _uses_gpu(trial) else {}
+    with closing(assign(worker, trial, points, turn)) as assigned:
+        for done, (runner, point) in enumerate(assigned, start=1):
+            reply = runner.run(trial, point)
+            health = _check_health(runner) if reply.context_lost and trial.uses_gpu else {}
             rows += [_checked(point | {"outcome": "ok"} | row | health) for row in reply.rows]
             if reply.context_lost and not expects_faults:
                 skipped = {"outcome": "skipped", "detail": f"stopped after {describe(point)}"}
                 return rows + [later | skipped for later in points[done:]]
+            progress(done)
     return rows
+
+
+def _one_process(worker: Worker, trial: Trial, points: Sequence[Row], turn: Turn) -> Assigned:
+    _prepare(trial, trial.prepare, {worker: points})
+    with turn():
+        yield from ((worker, point) for point in points)
+
+
+def _a_process_each(worker: Worker, trial: Trial, points: Sequence[Row], turn: Turn) -> Assigned:
+    """The processes start and prepare together. Then each runs its trial while the others idle."""
+    if (together := side_by_side()) == 1:
+        worker.stop()
+    for first in range(0, len(points), together):
+        crew = {worker.twin(): [point] for point in points[first : first + together]}
+        with ExitStack() as stack:
+            stack.callback(_stop, crew)
+            _prepare(trial, "", crew)
+            stack.enter_context(turn())
+            stack.callback(_stop, crew)  # ending a context is work for the card too
+            _prepare(trial, trial.prepare, crew)
+            yield from ((member, point) for member, (point,) in crew.items())
+
+
+def _stop(crew: Iterable[Worker]) -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Worker.stop, crew))
+
+
+def _prepare(trial: Trial, name: str, crew: Mapping[Worker, Sequence[Row]]) -> None:
+    """Have each worker import the trials, and call the function `name` for its points."""
+    if not (trial.prepare or isinstance(trial.function, str)):
+        return
+    patience = max(trial.timeout, PREPARING_S)
+    jobs = {w: Trial(partial(prepare, name, at), timeout=patience) for w, at in crew.items()}
+    for worker, job in jobs.items():
+        worker.send(job, {})
+    for worker, job in jobs.items():
+        if (reply := worker.receive(job, crew[worker][0])).context_lost:
+            raise RunFailed(f"preparing for a trial failed: {reply.rows[0]['detail']}")
 
 
 def _checked(row: Row) -> Row:
     if row["outcome"] not in OUTCOMES:
         raise RunFailed(f"a trial's outcome must be one of {OUTCOMES}, not {row['outcome']!r}")
     return row
-
-
-def _uses_gpu(trial: Trial) -> bool:
-    return any(need == "gpu" or need.startswith("sm_") for need in trial.needs)
 
 
 def _check_health(worker: Worker) -> Row:

@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -14,6 +16,7 @@ from hazardbook.errors import BadInput
 from hazardbook.gpu import machine
 from hazardbook.lab import measuring
 from hazardbook.lab.cases import Case, usual_results
+from hazardbook.lab.sharing import Card
 from hazardbook.lab.trials import Trial
 from hazardbook.lab.worker import Worker, describe
 from hazardbook.records import format as form
@@ -24,14 +27,22 @@ from hazardbook.runs.settings import Settings
 @dataclass(frozen=True)
 class Sweep:
     rows: pd.DataFrame
-    axes: list[str]
-    source_hash: str  # of the files as they are now
+    axes: dict[str, list[Any]]
+    source_hash: Callable[[], str]  # of the files as they are at that moment
     experiment: store.Experiment | None
     replayed_because: str | None = None
 
+    def whole(self, other: store.Experiment) -> Self:
+        """The same sweep as another machine recorded it."""
+        return replace(self, rows=other.rows(), experiment=other)
+
+    def at_these_points(self, other: store.Experiment) -> Self:
+        rows = replay.select(other, measuring.grid(self.axes))
+        return replace(self, rows=rows, experiment=other, replayed_because="")
+
     @property
     def stale(self) -> bool:
-        return self.experiment is not None and self.experiment.source_hash != self.source_hash
+        return self.experiment is not None and self.experiment.source_hash != self.source_hash()
 
     @property
     def origin(self) -> str:
@@ -39,24 +50,22 @@ class Sweep:
         source = self.experiment
         if source is None:
             return f"Not run, because {self.replayed_because}, and no machine has recorded it."
-        if source.gpu is None and not self.replayed_because:
-            return "Computed live, with no GPU."
-        if self.replayed_because:
-            return f"Replayed from {source.stamp}, because {self.replayed_because}."
-        return f"Measured on {source.stamp}."
+        if self.replayed_because is None:
+            return f"Measured on {source.stamp}." if source.gpu else "Computed live, with no GPU."
+        because = f", because {self.replayed_because}" * bool(self.replayed_because)
+        return f"Replayed from {source.stamp}{because}."
 
     @property
     def warnings(self) -> list[str]:
         notes = []
         if self.stale:
             notes.append("Stale: the kernels or trials have changed since these rows were made.")
-        for outcome, label in ((replay.MISSING, "Missing, never recorded"), ("skipped", "Skipped")):
-            gaps = self.rows[self.rows.outcome == outcome]
-            if len(gaps) and self.experiment:
-                first: Any = gaps.iloc[0]
-                why = f" ({first.detail})" if outcome == "skipped" and "detail" in gaps else ""
-                more = f", and {len(gaps) - 1:,} more points" if len(gaps) > 1 else ""
-                notes.append(f"{label}: {describe(dict(first[self.axes]))}{more}{why}.")
+        if self.experiment and (self.rows.outcome == replay.MISSING).any():
+            notes += replay.gaps(self.experiment, self.axes)
+        skipped = self.rows[self.rows.outcome == "skipped"]
+        for why, same in skipped.groupby(skipped.get("detail", skipped.outcome), sort=False):
+            more = f", and {len(same) - 1:,} more" * (len(same) > 1)
+            notes.append(f"Skipped: {describe(dict(same.iloc[0][[*self.axes]]))}{more} ({why}).")
         return notes
 
 
@@ -65,38 +74,44 @@ class Sweeper:
         self._case, self._settings = case, settings
         self._results = Path(settings.results or usual_results()).resolve()
         self._worker = Worker(case.kernels, faults=settings.faults)
+        self._card = Card(settings.turns)
         self._loaded_hash = ""
         self.machines = store.load(self._results, case.name)
 
-    def run(self, name: str, trial: Trial, given: dict[str, Any]) -> Sweep:
+    def run(
+        self, name: str, trial: Trial, given: dict[str, Any], progress: Callable[[int, int], None]
+    ) -> Sweep:
         if not re.fullmatch(form.EXPERIMENT_NAME, name):
             raise BadInput(f"an experiment's name must be like a variable's, not {name!r}")
         axes = measuring.axis_values(given)
         points = measuring.grid(axes)
-        source_hash = self._case.source_hash(trial.cell_source)
+        hash_now = partial(self._case.source_hash, trial.cell_source)
+        source_hash = hash_now()
         gpu = None if self._settings.replay else machine.find_gpu()
         here = store.machine_name(gpu, self._settings.label)
-        if reason := self._reason_to_replay(trial):
+        if reason := reason_to_replay(trial, self._settings):
             stored = replay.choose(self.machines, name, here, source_hash)
-            return Sweep(replay.select(stored, points), list(axes), source_hash, stored, reason)
+            return Sweep(replay.select(stored, points), axes, hash_now, stored, reason)
 
         if self._loaded_hash != (files := self._case.source_hash()):
             self._worker.stop()  # it has imported and compiled the files as they were
             self._loaded_hash = files
-        started = time.monotonic()
-        csv, text_columns = form.encode(measuring.run(self._worker, trial, points, name))
-        seconds = round(time.monotonic() - started, 1)
+        started = time.monotonic() - self._card.waited
+        rows = measuring.run(
+            self._worker, trial, points, self._card, lambda done: progress(done, len(points))
+        )
+        seconds = round(time.monotonic() - self._card.waited - started, 1)
         today = datetime.now(UTC).date().isoformat()
         keep = self._settings.store or (self._settings.routine and gpu)
         software = machine.software() if gpu or keep else {}
-        parameters = {axis: _brief(values) for axis, values in axes.items()}
+        parameters = {axis: replay.brief(values) for axis, values in axes.items()}
         live = store.Experiment(
-            csv, text_columns, parameters, today, source_hash, gpu, software, seconds
+            *form.encode(rows), parameters, today, source_hash, gpu, software, seconds
         )
         if keep:
             self._store(here, name, live)
         # Read back from the CSV, so that live and replayed rows have the same types.
-        return Sweep(live.rows(), list(axes), source_hash, live)
+        return Sweep(live.rows(), axes, hash_now, live)
 
     def _store(self, here: str, name: str, live: store.Experiment) -> None:
         folder = self._results / here / self._case.name
@@ -106,31 +121,29 @@ class Sweeper:
             raise BadInput(f"could not store {name} in {folder}: {error.strerror}") from None
         self.machines.setdefault(here, {})[name] = live
 
-    def _reason_to_replay(self, trial: Trial) -> str | None:
-        if self._settings.replay:
-            return "a replay was asked for"
-        lacks = (machine.lack(need) for need in trial.needs if need != "faults")
-        if reason := next(filter(None, lacks), None):
-            return reason
-        if "faults" in trial.needs and not self._settings.faults:
-            return "it destroys its CUDA context and faults were not allowed"
-        return None
 
-
-def _brief(values: list[Any]) -> list[Any] | dict[str, int]:
-    """A long run of consecutive integers is recorded by its ends."""
-    first = values[0]
-    if (
-        len(values) > 8
-        and isinstance(first, int)
-        and values == [*range(first, first + len(values))]
-    ):
-        return {"from": first, "to": values[-1]}
-    return values
+def reason_to_replay(trial: Trial, settings: Settings) -> str | None:
+    if settings.replay:
+        return "a replay was asked for"
+    lacks = (machine.lack(need) for need in trial.needs if need != "faults")
+    if reason := next(filter(None, lacks), None):
+        return reason
+    if "faults" in trial.needs and not settings.faults:
+        return "it destroys its CUDA context and faults were not allowed"
+    return None
 
 
 def observed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[~rows.outcome.isin(["skipped", replay.MISSING])]
+    """The rows that ran. The gaps of the others no longer turn whole numbers into fractions."""
+    ran = ~rows.outcome.isin(["skipped", replay.MISSING])
+    if ran.all() or not ran.any():
+        return rows[ran]
+    rows = rows[ran].infer_objects()
+    floats = rows.select_dtypes(float)
+    whole = [
+        name for name in floats if ((floats[name] % 1 == 0) & (floats[name].abs() < 2**53)).all()
+    ]
+    return rows.astype(dict.fromkeys(whole, int))
 
 
 def older_columns_allowed(stale: bool) -> AbstractContextManager[None]:

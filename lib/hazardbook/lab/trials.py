@@ -20,6 +20,7 @@ class Trial:
     fresh: bool = False
     timeout: float = 120
     arm: str = ""
+    prepare: str = ""
 
     def __post_init__(self) -> None:
         if isinstance(self.needs, str):
@@ -28,6 +29,10 @@ class Trial:
     @classmethod
     def of(cls, trial: "Trial | Callable[..., Any]") -> "Trial":
         return trial if isinstance(trial, Trial) else cls(trial, **getattr(trial, "declared", {}))
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(need == "gpu" or need.startswith("sm_") for need in self.needs)
 
     @property
     def cell_source(self) -> str:

@@ -21,29 +21,38 @@ class Worker:
     """Runs trials in a process that starts on demand and is replaced when its context is lost."""
 
     def __init__(self, kernels: Path, *, faults: bool = False) -> None:
-        self._kernels = kernels
-        self._environment = CONCURRENT_STREAMS | {"HAZARDBOOK_FAULTS": str(int(faults))}
+        self.kernels, self._faults = kernels, faults
         self._process: subprocess.Popen[bytes] | None = None
         self._held: Trial | None = None
         self._resources = ExitStack()
         weakref.finalize(self, self._resources.close)
 
     def run(self, trial: Trial, point: Row) -> Reply:
-        if trial.fresh:
-            self.stop()
-        try:
-            reply = self._ask(trial, point)
-        except BaseException:  # an interrupt above all: the trial must not run on unseen
-            self.stop()
-            raise
+        self.send(trial, point)
+        return self.receive(trial, point)
+
+    def send(self, trial: Trial, point: Row) -> None:
+        """Start a trial, and do not wait for it."""
+        self._process = self._process or self._start()
+        # The worker keeps the function: unpickling it for each point would recompile its kernels.
+        pickled = None if trial is self._held else cloudpickle.dumps(trial.function)
+        self._held = trial
+        with suppress(ConnectionError):  # `receive` says how it died
+            self._channel.send((pickled, point))
+
+    def receive(self, trial: Trial, point: Row) -> Reply:
+        reply = self._await(trial, point)
         print(reply.printed, end="")
-        if reply.context_lost or reply.traceback or trial.fresh:
+        if reply.context_lost or reply.traceback:
             self.stop()
         if reply.refusal:
             raise BadInput(f"at {describe(point)}: {reply.refusal}")
         if reply.traceback:
             raise RunFailed(f"the trial failed at {describe(point)}\n{reply.traceback}")
         return reply
+
+    def twin(self) -> "Worker":
+        return Worker(self.kernels, faults=self._faults)
 
     def stop(self) -> None:
         self._resources.close()
@@ -58,33 +67,33 @@ class Worker:
         with theirs, their_lifeline:
             ends = [theirs.fileno(), their_lifeline.fileno()]
             process = subprocess.Popen(
-                [sys.executable, "-Pm", "hazardbook.lab.serve", self._kernels, *map(str, ends)],
+                [sys.executable, "-Pm", "hazardbook.lab.serve", self.kernels, *map(str, ends)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                env=os.environ | self._environment,
+                env=os.environ | CONCURRENT_STREAMS | {"HAZARDBOOK_FAULTS": str(int(self._faults))},
                 pass_fds=ends,
                 start_new_session=True,  # its own group, so that its children can be ended with it
             )
         self._resources.callback(_kill, process)
         return process
 
-    def _ask(self, trial: Trial, point: Row) -> Reply:
-        self._process = self._process or self._start()
-        # The worker keeps the function: unpickling it for each point would recompile its kernels.
-        pickled = None if trial is self._held else cloudpickle.dumps(trial.function)
-        self._held = trial
+    def _await(self, trial: Trial, point: Row) -> Reply:
+        assert self._process
         try:
-            self._channel.send((pickled, point))
             if self._channel.poll(trial.timeout):
                 return Reply(**self._channel.recv())
         except (EOFError, ConnectionError):
             status = self._process.wait()
             self._log.seek(0)
             last_words = self._log.read()[-2000:].decode(errors="replace")
+            self.stop()
             raise RunFailed(
                 f"the worker died with status {status} at {describe(point)}\n{last_words}"
             ) from None
+        except BaseException:  # an interrupt above all: the trial must not run on unseen
+            self.stop()
+            raise
         detail = f"the host gave up after {trial.timeout:g} s"
         return Reply([{"outcome": "stalled", "detail": detail}], context_lost=True)
 

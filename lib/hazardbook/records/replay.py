@@ -1,10 +1,12 @@
 """Answering a sweep from stored rows."""
 
+import itertools
 from typing import Any
 
 import pandas as pd
 
 from hazardbook.records.store import Experiment, Record, without_label
+from hazardbook.symbols import shorten
 
 MISSING = "missing"
 
@@ -41,3 +43,36 @@ def select(stored: Experiment | None, points: list[dict[str, Any]]) -> pd.DataFr
     absent = [point | {"outcome": MISSING} for point in points if tuple(point.values()) not in at]
     parts = [rows.iloc[found], *([pd.DataFrame(absent)] if absent else [])]
     return pd.concat(parts, ignore_index=True).fillna(dict.fromkeys(stored.text_columns, ""))
+
+
+def brief(values: list[Any]) -> list[Any] | dict[str, int]:
+    """An axis as it is recorded: a long run of consecutive integers by its ends."""
+    first, count = values[0], len(values)
+    if count > 8 and isinstance(first, int) and values == [*range(first, first + count)]:
+        return {"from": first, "to": values[-1]}
+    return values
+
+
+def gaps(stored: Experiment, axes: dict[str, list[Any]]) -> list[str]:
+    """A sentence for each axis on which the record lacks a value that was asked for."""
+    if set(axes) != set(stored.parameters):
+        return [f"Missing: the record's axes are {', '.join(stored.parameters) or 'none'}."]
+    sentences = []
+    for axis, asked in axes.items():
+        has = stored.parameters[axis]
+        has = dict.fromkeys(range(has["from"], has["to"] + 1) if isinstance(has, dict) else has)
+        if lacking := [value for value in asked if value not in has]:
+            sentences.append(
+                f"Missing, never recorded: {axis} = {_listed(lacking)}. "
+                f"The record has {_listed([*has])}."
+            )
+    return sentences
+
+
+def _listed(values: list[Any]) -> str:
+    """Such as "5, 7, 20 to 90"."""
+    if not all(type(value) is int for value in values):
+        return ", ".join(shorten(str(value), 60) for value in values)
+    runs = itertools.groupby(enumerate(values), lambda pair: pair[1] - pair[0])
+    spans = ([str(value) for _, value in run] for _, run in runs)
+    return ", ".join(f"{s[0]} to {s[-1]}" if len(s) > 3 else ", ".join(s) for s in spans)

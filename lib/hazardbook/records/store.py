@@ -7,16 +7,14 @@ that finds the third undone reads the CSV under its first name.
 
 import fcntl
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from hazardbook.files import write_whole
+from hazardbook.files import locked, write_whole
 from hazardbook.gpu.machine import Gpu
 from hazardbook.lab.cases import SHIPPED
 from hazardbook.records import format as form
@@ -54,6 +52,10 @@ class Experiment:
         return f"{self.card} ({driver}CUDA {self.software['toolkit']}), {self.date}"
 
     def rows(self) -> pd.DataFrame:
+        return self._decoded.copy()
+
+    @cached_property
+    def _decoded(self) -> pd.DataFrame:
         return form.decode(self.csv, self.text_columns)
 
 
@@ -74,6 +76,12 @@ def load(results: Path, case: str) -> dict[str, Record]:
     return machines
 
 
+def of_each_gpu(machines: dict[str, Record]) -> dict[str, Record]:
+    """What needs no GPU holds for every one that lacks its own."""
+    shared = machines.get(NO_GPU, {})
+    return {name: shared | own for name, own in machines.items() if without_label(name) != NO_GPU}
+
+
 def misplaced(results: Path) -> list[Path]:
     """Folders under `results` that hold records a level too high or too deep, or lack run.json."""
     depths = ["*/run.json", "*/*/*/run.json"]
@@ -83,7 +91,7 @@ def misplaced(results: Path) -> list[Path]:
 
 
 def read(folder: Path) -> Record:
-    with _locked(folder, fcntl.LOCK_SH):
+    with locked(folder, fcntl.LOCK_SH):
         run = form.read_run(folder / "run.json")
         gpu = run["gpu"] and Gpu(*(run["gpu"][key] for key in ("name", "sm", "sm_count", "memory")))
         record = {}
@@ -109,7 +117,7 @@ def read(folder: Path) -> Record:
 def save(folder: Path, name: str, experiment: Experiment) -> None:
     """Replace one experiment, whole or not at all, and keep the others."""
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder, fcntl.LOCK_EX):
+    with locked(folder, fcntl.LOCK_EX):
         entries = _entries_to_keep(folder / "run.json", experiment.software)
         entries[name] = {
             "date": experiment.date,
@@ -155,13 +163,3 @@ def _entries_to_keep(path: Path, software: dict[str, str]) -> dict[str, Any]:
 
 def _staged(folder: Path, name: str, entry: dict[str, Any]) -> Path:
     return folder / f".{name}.{entry['checksum']}.staged"
-
-
-@contextmanager
-def _locked(folder: Path, mode: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)

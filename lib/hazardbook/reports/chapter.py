@@ -1,20 +1,21 @@
-"""What the reports and commands read from an executed notebook."""
+"""What the reports and commands read from a notebook."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-
-from nbformat import NotebookNode
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from hazardbook.lab import claims
-from hazardbook.lab.claims import MIME_TYPE, Claim, Judgement
+from hazardbook.lab.claims import MIME_TYPE, Claim
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 
 @dataclass(frozen=True)
 class Chapter:
     stem: str
-    notebook: NotebookNode
+    notebook: "NotebookNode"
 
     @property
     def prose(self) -> list[str]:
@@ -25,25 +26,36 @@ class Chapter:
         found = re.search(r"(?m)^# (.+)", "\n".join(self.prose))
         return found[1] if found else self.stem
 
+    def brief(self, item: str) -> str:
+        """The first sentence after **Symptom:** or its like in the first cell, as Markdown."""
+        found = re.search(rf"\*\*{item}:\*\* (.+)", "".join(self.prose[:1]))
+        return claims.first_sentence(found[1]) if found else ""
+
     def section(self, heading: str) -> str:
         """The Markdown under a heading, as far as the next."""
         found = re.search(rf"(?ms)^#+ {re.escape(heading)}$(.*?)(?=^#+ |\Z)", "\n".join(self.prose))
         return found[1].strip() if found else ""
 
-    def outputs(self, tag: str | None = None) -> Iterator[Any]:
+    def outputs(self, tag: str) -> Iterator[Any]:
         for cell in self.notebook.cells:
-            if tag is None or tag in cell.metadata.get("tags", []):
-                yield from (output for output in cell.get("outputs", []) if "data" in output)
+            if tag in cell.metadata.get("tags", []):
+                yield from (output for output in cell.outputs if "data" in output)
+
+    def judged(self) -> list[Claim]:
+        """The claims, and the cost."""
+        return [
+            replace(Claim.from_json(output.data[MIME_TYPE]), tags=cell.metadata.get("tags", []))
+            for cell in self.notebook.cells
+            for output in cell.get("outputs", [])
+            if MIME_TYPE in output.get("data", {})
+        ]
 
     def claims(self, tag: str | None = None) -> list[Claim]:
-        return [_claim(out.data[MIME_TYPE]) for out in self.outputs(tag) if MIME_TYPE in out.data]
+        return [c for c in self.judged() if not c.is_cost and tag in (None, *c.tags)]
+
+    def costs(self) -> list[Claim]:
+        return [claim for claim in self.judged() if claim.is_cost]
 
 
-def machines(chapters: list[Chapter]) -> list[str]:
+def machines(chapters: list[Chapter]) -> dict[str, str]:
     return claims.machines(claim for chapter in chapters for claim in chapter.claims())
-
-
-def _claim(data: dict[str, Any]) -> Claim:
-    by_machine = {name: Judgement(**fields) for name, fields in data["machines"].items()}
-    shown = Judgement(**data["shown"])
-    return Claim(data["text"], data["reported"], data["evidence"], shown, by_machine)

@@ -1,103 +1,156 @@
-"""Running notebooks with papermill."""
+"""Running notebooks with papermill, side by side where the machine has room."""
 
 import logging
 import os
 import re
-import sys
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 from uuid import uuid4
 
-import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
-from nbformat.v4 import new_notebook
 from papermill.exceptions import PapermillExecutionError
+from tqdm import tqdm
 
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.lab.cases import Case
+from hazardbook.lab.sharing import cores, side_by_side
 from hazardbook.reports.chapter import Chapter
+from hazardbook.runs.notebooks import read
 from hazardbook.runs.settings import Settings
 
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+Job = tuple[dict[str, Any], Settings]  # the changed parameters, and how to run
 
 
-def read(path: os.PathLike[str]) -> NotebookNode:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            notebook: NotebookNode = nbformat.read(file, as_version=4)
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise BadInput(f"{path} is not a notebook ({str(error).splitlines()[0]})") from None
-    return notebook
+class Ended(NamedTuple):
+    case: Case
+    result: Chapter | RunFailed
+    seconds: float
 
 
-def execute(case: Case, parameters: dict[str, Any], settings: Settings) -> Chapter:
-    executed = _run(read(case.notebook), parameters, replace(settings, case=case.name))
-    return Chapter(case.notebook.stem, executed)
-
-
-def judge(cases: list[Case], results: Path) -> list[Chapter]:
-    """Replay notebooks for their claims alone, in one kernel, because each is slow to start."""
-    notebooks = [read(case.notebook) for case in cases]
-    cells = [cell for notebook in notebooks for cell in notebook.cells]
-    for number, cell in enumerate(cells):
-        cell.id = str(number)
-    settings = Settings(str(results.resolve()), replay=True, draw=False)
-    executed = iter(_run(new_notebook(cells=cells), {}, settings).cells)
-    return [
-        Chapter(case.notebook.stem, new_notebook(cells=[*islice(executed, len(notebook.cells))]))
-        for case, notebook in zip(cases, notebooks, strict=True)
-    ]
-
-
-def _run(notebook: NotebookNode, parameters: dict[str, Any], settings: Settings) -> NotebookNode:
-    class ThisPython(AsyncKernelManager):
-        """Ignores installed kernel specs, whose "python3" may be another environment."""
-
-        def __init__(self, **options: Any) -> None:
-            super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
-            # Jupyter frees its TCP ports before the kernel binds them, so two runs can pick the
-            # same. An abstract Unix socket has a name of its own, and leaves no file behind.
-            self.transport, self.ip = "ipc", f"@hazardbook-{uuid4().hex}"
-
-        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            options["env"] = os.environ | settings.environment()
-            if not sys.stderr.isatty():  # progress bars would litter a log
-                options["env"]["TQDM_DISABLE"] = "1"
-            options["extra_arguments"] += ["--IPKernelApp.log_level=ERROR"]
-            await super().start_kernel(**options)
-
+def execute(jobs: Mapping[Case, Job]) -> Generator[Ended, None, None]:
+    """Each notebook as it ends. Bad input or an interrupt ends them all."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # failures are raised as well
-    try:
-        executed = papermill.execute_notebook(
-            notebook,
-            None,
-            parameters,
-            kernel_name="python3",
-            language="python",
-            kernel_manager_class=ThisPython,
-            shutdown_kernel="immediate",
-            progress_bar=False,
-            stderr_file=sys.stderr,  # the sweeps' progress bars
-        )
-    except PapermillExecutionError as error:
-        if error.ename == BadInput.__name__:
-            raise BadInput(error.evalue) from None
-        trace = COLOUR_CODE.sub("", "\n".join(error.traceback))
-        raise RunFailed(f"{error.ename} in cell {error.exec_count}\n{trace}") from None
-    except DeadKernelError:
-        raise RunFailed("the notebook's kernel died") from None
+    notebooks = {case: read(case.notebook) for case in jobs}
+    total = sum(cell.cell_type == "code" for each in notebooks.values() for cell in each.cells)
+    at_once = cores() if all(settings.replay for _, settings in jobs.values()) else side_by_side()
+    kernels = _Kernels()
+    with (
+        tempfile.TemporaryDirectory() as turns,
+        tqdm(total=total, unit="cell", leave=False, delay=2, ncols=80, disable=None) as bar,
+        ThreadPoolExecutor(at_once) as pool,
+    ):
+
+        def one(case: Case) -> Ended:
+            parameters, settings = jobs[case]
+            started, settings = time.monotonic(), replace(settings, case=case.name, turns=turns)
+            try:
+                executed = _run(notebooks[case], parameters, settings, kernels, bar.update)
+            except RunFailed as failure:
+                return Ended(case, failure, time.monotonic() - started)
+            return Ended(case, Chapter(case.notebook.stem, executed), time.monotonic() - started)
+
+        try:
+            for future in as_completed([pool.submit(one, case) for case in jobs]):
+                bar.clear()
+                yield future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            kernels.end()
+
+
+def replay(cases: list[Case], settings: Settings) -> list[Chapter]:
+    """These notebooks from stored rows alone, in their order. Any failure is raised."""
+    chapters = {}
+    with closing(execute(dict.fromkeys(cases, ({}, replace(settings, replay=True))))) as ending:
+        for case, result, _ in ending:
+            if isinstance(result, RunFailed):
+                raise result
+            chapters[case] = result
+    return [chapters[case] for case in cases]
+
+
+class _Kernels:
+    """The notebooks' processes. Only the main thread hears an interrupt, and must end them."""
+
+    def __init__(self) -> None:
+        self._managers: list[Any] = []
+        self._ended = threading.Event()
+
+    def manager(self, settings: Settings, log: IO[bytes]) -> type[AsyncKernelManager]:
+        kernels = self
+
+        class ThisPython(AsyncKernelManager):
+            """Ignores installed kernel specs, whose "python3" may be another environment."""
+
+            def __init__(self, **options: Any) -> None:
+                super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+                # Jupyter frees its TCP ports before the kernel binds them, so two runs can pick the
+                # same. An abstract Unix socket has a name of its own, and leaves no file behind.
+                self.transport, self.ip = "ipc", f"@hazardbook-{uuid4().hex}"
+
+            async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+                options |= {"env": os.environ | settings.environment(), "stderr": log}
+                await super().start_kernel(**options)
+                kernels._managers.append(self)
+                if kernels._ended.is_set():
+                    kernels.end()
+
+        return ThisPython
+
+    def end(self) -> None:
+        self._ended.set()
+        for manager in self._managers:
+            if process := getattr(manager.provisioner, "process", None):
+                with suppress(ProcessLookupError):
+                    process.send_signal(signal.SIGKILL)
+
+
+def _run(
+    notebook: NotebookNode,
+    parameters: dict[str, Any],
+    settings: Settings,
+    kernels: _Kernels,
+    cell_ended: Callable[[], object],
+) -> NotebookNode:
+    with tempfile.TemporaryFile() as log:
+        try:
+            executed = papermill.execute_notebook(
+                notebook,
+                None,
+                parameters,
+                kernel_name="python3",
+                language="python",
+                kernel_manager_class=kernels.manager(settings, log),
+                shutdown_kernel="immediate",
+                progress_bar=False,
+                on_cell_executed=lambda **_: cell_ended(),
+            )
+        except PapermillExecutionError as error:
+            if error.ename == BadInput.__name__:
+                raise BadInput(error.evalue) from None
+            trace = COLOUR_CODE.sub("", "\n".join(error.traceback))
+            raise RunFailed(f"{error.ename} in cell {error.exec_count}\n{trace}") from None
+        except RuntimeError as error:  # how Jupyter says that a kernel died, or never answered
+            log.seek(0)
+            *_, last_words = [str(error), *log.read().decode(errors="replace").strip().splitlines()]
+            raise RunFailed(f"the notebook's kernel died: {last_words}") from None
     return _without_noise(executed)
 
 
 def _without_noise(notebook: NotebookNode) -> NotebookNode:
-    """Drop timestamps, paths and progress bars, so that equal runs give equal files."""
+    """Drop timestamps, paths and warnings, so that equal runs give equal files."""
     notebook.metadata = {"kernelspec": KERNEL}
     for cell in notebook.cells:
         tags = cell.metadata.get("tags")

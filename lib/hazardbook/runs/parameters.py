@@ -2,38 +2,46 @@
 
 import ast
 import difflib
+import re
 import reprlib
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
+import yaml
 from nbformat import NotebookNode
 
 from hazardbook.errors import BadInput
+from hazardbook.lab.cases import SHIPPED, Case, cases_in
 from hazardbook.reports.chapter import Chapter
-
-
-class _WordsAsText(ast.NodeTransformer):
-    """Lets `[sm_80, sm_90]` mean what it looks like."""
-
-    def visit_Name(self, node: ast.Name) -> ast.Constant:
-        return ast.Constant({"true": True, "false": False}.get(node.id, node.id))
+from hazardbook.runs.notebooks import read
 
 
 def parse(name: str, text: str) -> Any:
-    """A number, a list in brackets, or else the text itself."""
+    """A Python literal, a list in which words need no quotes, or else the text itself."""
     text = text.strip()
-    try:
-        tree = ast.parse(text, mode="eval")
-        value = ast.literal_eval(_WordsAsText().visit(tree))
-    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-        if not text.startswith("["):
-            return text
-        if not text.endswith("]"):
-            raise BadInput(f"{name}: {reprlib.repr(text)} lacks its closing bracket") from None
-        return [parse(name, item) for item in text[1:-1].split(",")]
-    if isinstance(value, tuple) and not text.startswith("("):
+    with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        value = ast.literal_eval(text)
         # 32,836 could be one number or two, so it stays text, which the limits refuse.
-        return text
-    return value
+        return text if isinstance(value, tuple) and not text.startswith("(") else value
+    flow = f"[{text[1:-1]}]" if re.fullmatch(r"(?s)\([^()]*,[^()]*\)", text) else text
+    if not flow.startswith(("[", "{")):
+        return {"true": True, "false": False}.get(text, text)
+    try:
+        return _value(name, yaml.compose(flow))
+    except (yaml.YAMLError, RecursionError):
+        if text.startswith("{"):
+            return text
+        raise BadInput(f"{name}: {reprlib.repr(text)} is not a list like [324, 900]") from None
+
+
+def _value(name: str, node: yaml.Node) -> Any:
+    """YAML finds the items, but may not read them: to it, `no` is false and `010` is eight."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(name, item) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): _value(name, item) for key, item in node.value}
+    return node.value if getattr(node, "style", None) else parse(name, node.value)
 
 
 def defaults(notebook: NotebookNode) -> dict[str, Any]:
@@ -43,10 +51,25 @@ def defaults(notebook: NotebookNode) -> dict[str, Any]:
 
 def changes(notebook: NotebookNode, given: dict[str, Any]) -> dict[str, Any]:
     """The given parameters that this notebook has and that differ from its defaults, checked."""
-    usual = defaults(notebook)
-    mine = {name: value for name, value in given.items() if name in usual}
-    checked = _run(notebook, "limits", usual | mine)
-    return {name: checked[name] for name in mine if checked[name] != usual[name]}
+    saved = defaults(notebook)
+    mine = {name: value for name, value in given.items() if name in saved}
+    checked = _run(notebook, "limits", saved | mine)
+    return {name: checked[name] for name in mine if checked[name] != saved[name]}
+
+
+def unusual(case: Case, notebook: NotebookNode, changed: dict[str, Any]) -> list[str]:
+    """The parameters that make this run an exploration, whether they were given or saved.
+
+    A chapter of the book keeps its usual values in its metadata, and a copy of one goes by the
+    original's. In any other notebook the saved values are the usual ones.
+    """
+    originals = (read(each.notebook) for each in cases_in(SHIPPED) if each.name == case.name)
+    kept = (n.metadata.get("hazardbook", {}).get("usual") for n in chain([notebook], originals))
+    saved = defaults(notebook)
+    usual = saved | next(filter(None, kept), {})
+    checked = _run(notebook, "limits", saved | changed)
+    as_saved = [name for name in saved if name not in changed and saved[name] is usual[name]]
+    return [name for name in saved if name not in as_saved and checked[name] != usual[name]]
 
 
 def refuse_unknown(given: dict[str, Any], notebooks: list[NotebookNode]) -> None:

@@ -1,7 +1,8 @@
 """`hazardbook reproduce`: check everything, run each notebook, write the reports."""
 
-import time
+import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from hazardbook.gpu import machine
 from hazardbook.lab import trials
 from hazardbook.lab.cases import Case, all_cases, cases_in, find_case, usual_results
 from hazardbook.records import store
-from hazardbook.reports import pages
+from hazardbook.reports import judged, pages
 from hazardbook.reports.chapter import Chapter
-from hazardbook.runs import execute, parameters
+from hazardbook.runs import notebooks, parameters
+from hazardbook.runs.execute import execute
 from hazardbook.runs.settings import Settings
 
 Say = Callable[[str], None]
@@ -24,33 +26,46 @@ Say = Callable[[str], None]
 @dataclass(frozen=True)
 class Plan:
     changes: dict[Case, dict[str, Any]]  # each case to run, with its changed parameters
+    unusual: dict[Case, list[str]]  # those, given or saved, that make it an exploration
     results: Path
     settings: Settings
 
     def keeps(self, case: Case) -> bool:
-        return self.settings.store or not self.changes[case]
+        return self.settings.store or not self.unusual[case]
 
 
 def checked_plan(names: Sequence[str], given: dict[str, Any], settings: Settings) -> Plan:
     """Bad input is refused here, before anything changes."""
     results = Path(settings.results or usual_results())
     cases = [find_case(name) for name in names or (case.name for case in all_cases())]
-    notebooks = {case: _checked_notebook(case) for case in cases}
-    parameters.refuse_unknown(given, list(notebooks.values()))
-    changes = {case: parameters.changes(notebook, given) for case, notebook in notebooks.items()}
-    if not next(folder for folder in (results, *results.parents) if folder.exists()).is_dir():
-        raise BadInput(f"{results} cannot be a folder: a file is in the way")
+    sources = {case: _checked_notebook(case) for case in cases}
+    parameters.refuse_unknown(given, list(sources.values()))
+    changes = {case: parameters.changes(notebook, given) for case, notebook in sources.items()}
+    unusual = {case: parameters.unusual(case, sources[case], changes[case]) for case in cases}
+    written = [results, results / "html", results / "notebooks"]
+    if not settings.replay and ((gpu := machine.find_gpu()) or settings.store):
+        written += [results / store.machine_name(gpu, settings.label) / case.name for case in cases]
+    for folder in written:
+        _require_writable(folder)
     if cases_in(results):
         raise BadInput(f"results in {results} would overwrite the cases' own notebooks")
     for case in cases:
         store.load(results, case.name)
     _stored_chapters(results, but=cases)
-    return Plan(changes, results, replace(settings, results=str(results.resolve())))
+    return Plan(changes, unusual, results, replace(settings, results=str(results.resolve())))
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not nearest.is_dir():
+        raise BadInput(f"{folder} cannot be a folder: a file is in the way")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise BadInput(f"{nearest} is read-only; name another folder with --results")
 
 
 def _checked_notebook(case: Case) -> NotebookNode:
     trials.functions(case.trials)  # refuses a syntax error
-    notebook = execute.read(case.notebook)
+    notebook = notebooks.read(case.notebook)
     if any("injected-parameters" in cell.metadata.get("tags", []) for cell in notebook.cells):
         raise BadInput(
             f"{case.notebook} has a cell tagged injected-parameters, left by an earlier run; "
@@ -68,28 +83,37 @@ def reproduce(plan: Plan, say: Say, problems: Sequence[str] = ()) -> list[str]:
         if chapter is None:
             problems.append(f"The {case.name} notebook failed in the latest run.")
         elif plan.keeps(case):
-            pages.write_chapter(chapter, plan.results)
+            pages.write_notebook(chapter, plan.results / "notebooks")
         else:
             explored = replace(chapter, stem=chapter.stem + pages.EXPLORED)
-            page = pages.write_chapter(explored, plan.results)
-            say(f"  The parameters were changed, so no records were stored (see --store): {page}")
-    say(f"Reports: {pages.write_index(_stored_chapters(plan.results), problems, plan.results)}")
+            pages.write_notebook(explored, plan.results / "notebooks")
+            page, names = (
+                pages.write_page(explored, [], plan.results),
+                ", ".join(plan.unusual[case]),
+            )
+            say(f"  With unusual values of {names}, no records were stored (see --store): {page}")
+    say(f"Reports: {pages.write_book(_stored_chapters(plan.results), problems, plan.results)}")
     return problems
 
 
 def run(plan: Plan, say: Say) -> Iterator[tuple[Case, Chapter | None]]:
     """Execute each notebook, which stores its records. One that fails gives None."""
     say(_what_will_happen(plan.settings))
-    for case, changes in plan.changes.items():
-        started = time.monotonic()
-        try:
-            chapter = execute.execute(case, changes, replace(plan.settings, routine=not changes))
-        except RunFailed as failure:
-            say(f"{case.name}: failed: {failure}")
-            yield case, None
-        else:
-            say(f"{case.name}: {_tally(chapter)}, in {time.monotonic() - started:.0f} s")
-            yield case, chapter
+    jobs = {
+        case: (changes, replace(plan.settings, routine=not plan.unusual[case]))
+        for case, changes in plan.changes.items()
+    }
+    before = {case: judged.keys(case, plan.results) for case in jobs if not plan.changes[case]}
+    with closing(execute(jobs)) as notebooks_ending:
+        for case, result, seconds in notebooks_ending:
+            if isinstance(result, RunFailed):
+                say(f"{case.name}: failed: {result}")
+                yield case, None
+                continue
+            say(f"{case.name}: {_tally(result)}, in {seconds:.0f} s")
+            if case in before:
+                judged.remember(result, before[case], judged.keys(case, plan.results))
+            yield case, result
 
 
 def _what_will_happen(settings: Settings) -> str:
@@ -97,8 +121,8 @@ def _what_will_happen(settings: Settings) -> str:
         return "Replaying stored rows; nothing is measured."
     if not machine.has_cuda_packages():
         return f"Replaying stored rows, because {machine.NO_CUDA}."
-    if not (gpu := machine.find_gpu()):
-        return "There is no GPU here: the compiler runs live, and GPU measurements are replayed."
+    if (reason := machine.lack("gpu")) or not (gpu := machine.find_gpu()):
+        return f"The compiler runs live, and GPU measurements are replayed, because {reason}."
     faults = "included" if settings.faults else "replayed (--faults runs them)"
     return (
         f"Measuring on {gpu.name}, as {store.machine_name(gpu, settings.label)}. "
@@ -107,8 +131,13 @@ def _what_will_happen(settings: Settings) -> str:
 
 
 def _stored_chapters(results: Path, but: Sequence[Case] = ()) -> list[Chapter]:
-    paths = (results / "notebooks" / case.notebook.name for case in all_cases() if case not in but)
-    return [Chapter(path.stem, execute.read(path)) for path in paths if path.exists()]
+    """Each chapter as it last ran here, or else as it was published."""
+    chapters = []
+    for case in (case for case in all_cases() if case not in but):
+        paths = (results / folder / case.notebook.name for folder in ("notebooks", pages.PUBLISHED))
+        if path := next(filter(Path.exists, paths), None):
+            chapters.append(Chapter(path.stem, notebooks.read(path)))
+    return chapters
 
 
 def _tally(chapter: Chapter) -> str:

@@ -37,4 +37,5 @@ def copy_book(folder: Path) -> None:
 
 def _copied(case: Case, to: Case) -> dict[Path, bytes]:
     kernels = {to.kernels / name: path.read_bytes() for name, path in case.files().items()}
-    return {to.notebook: case.notebook.read_bytes(), **kernels}
+    figures = {to.figures: case.figures.read_bytes()} if case.figures.exists() else {}
+    return {to.notebook: case.notebook.read_bytes(), **kernels, **figures}

@@ -9,7 +9,7 @@ from hazardbook.lab.cases import all_cases
 from hazardbook.lab.claims import Judgement
 from hazardbook.records import store
 from hazardbook.reports.comparing import timings
-from hazardbook.runs.execute import judge
+from hazardbook.reports.judged import judged
 from hazardbook.verdicts import UNTESTED
 
 RUNS = "*/run.json"
@@ -96,7 +96,7 @@ def _find(name: str, results: Path) -> Machine:
 
 
 def _verdicts(one: Machine, other: Machine, results: Path) -> list[Verdicts]:
-    """Verdicts are not stored, so the notebooks judge both machines' rows afresh."""
+    """Verdicts are not in the records: today's notebooks judge both machines' rows."""
     shared = one.records.keys() & other.records.keys()
     if not (cases := [case for case in all_cases() if case.name in shared]) and shared:
         raise CouldNotCheck(f"the notebook of {min(shared)} is not here; run this in its folder")
@@ -106,9 +106,10 @@ def _verdicts(one: Machine, other: Machine, results: Path) -> list[Verdicts]:
         links = dict(zip(keys, (one.folders[-1], other.folders[-1]), strict=True))
         for key, folder in ({store.NO_GPU: results / store.NO_GPU} | links).items():
             Path(both, key).symlink_to(folder.resolve())
-        chapters = judge(cases, Path(both))
+        claims = judged(cases, Path(both))
     return [
         Verdicts(case.name, claim.text, *map(claim.on, keys))
-        for case, chapter in zip(cases, chapters, strict=True)
-        for claim in chapter.claims()
+        for case in cases
+        for claim in claims[case]
+        if not claim.is_cost
     ]

@@ -32,7 +32,8 @@ class Timing:
 def paired(one: Experiment, other: Experiment) -> list[Timing]:
     """The points that both timed."""
     axes = [axis for axis in one.parameters if axis != "repeat"]
-    if set(one.parameters) != set(other.parameters):
+    columns = one.csv.partition("\n")[0].split(",")
+    if set(one.parameters) != set(other.parameters) or "ms" not in columns:
         return []
     ours, theirs = _medians(one.rows(), axes), _medians(other.rows(), axes)
     shared = [key for key in ours if key in theirs]
@@ -52,10 +53,13 @@ def _medians(rows: pd.DataFrame, axes: list[str]) -> dict[tuple[Any, ...], tuple
     """Each point's median and interquartile range: as its trial gave them, or over its repeats."""
     if "ms" not in rows or not pd.api.types.is_numeric_dtype(rows.ms):
         return {}
-    timed, medians = rows[(rows.outcome == "ok") & (rows.ms > 0)], {}
-    for key, runs in timed.groupby(axes, sort=False) if axes else [((), timed)]:
-        if {"ms_q1", "ms_q3"} <= set(runs):
-            medians[key] = runs.ms.median(), (runs.ms_q3 - runs.ms_q1).median()
-        elif len(runs) >= FEWEST_REPEATS:
-            medians[key] = runs.ms.median(), runs.ms.quantile(0.75) - runs.ms.quantile(0.25)
-    return medians
+    timed = rows[(rows.outcome == "ok") & (rows.ms > 0)]
+    keys = [*timed[axes].itertuples(index=False, name=None)] if axes else [()] * len(timed)
+    numbers, points = pd.Series(keys, dtype=object).factorize()
+    runs = timed.ms.groupby(numbers)
+    if {"ms_q1", "ms_q3"} <= set(timed):
+        spreads = (timed.ms_q3 - timed.ms_q1).groupby(numbers).median()
+    else:
+        spreads = (runs.quantile(0.75) - runs.quantile(0.25))[runs.size() >= FEWEST_REPEATS]
+    medians = runs.median()
+    return {points[n]: (medians[n], spreads[n]) for n in spreads.index}

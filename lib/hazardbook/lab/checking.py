@@ -1,0 +1,37 @@
+"""`hazardbook check` in a chapter. The record holds the PTX, and today's checker judges it."""
+
+import base64
+import lzma
+import re
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hazardbook.check import check
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def ptx_row(path: Path, arch: str, *options: str) -> dict[str, str]:
+    """For a trial to return: the file's PTX, packed, and what the checker says of it now."""
+    from hazardbook.gpu import compiler
+
+    code = compiler.ptx(path, arch, "-lineinfo", *options)
+    without_folders = re.sub(r'(?m)^(\s*\.file\s+\d+\s+").*/', r"\1", code)
+    packed = base64.b64encode(lzma.compress(without_folders.encode(), preset=1)).decode()
+    return _checked(packed) | {"ptx": packed}
+
+
+def checked_today(rows: "pd.DataFrame") -> "pd.DataFrame":
+    """The rows with their `report`, `errors`, `warnings` and `notes` worked out again."""
+    today = [_checked(packed) for packed in rows.ptx]
+    return rows.assign(**{name: [row[name] for row in today] for name in today[0]})
+
+
+@cache
+def _checked(packed: str) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "kernels.ptx")).write_bytes(lzma.decompress(base64.b64decode(packed)))
+        return check(path).as_row()

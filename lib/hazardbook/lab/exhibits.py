@@ -1,0 +1,132 @@
+"""Figures, tables and listings: numbered, captioned with their rows' origin, and linked to."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from hazardbook.errors import BadInput
+from hazardbook.lab import listings
+from hazardbook.lab.markup import fragment
+from hazardbook.lab.showing import show, show_image
+from hazardbook.lab.sweeps import Sweep, observed, older_columns_allowed
+from hazardbook.records.store import Record, of_each_gpu
+
+Sweeps = dict[str, Sweep]
+Maker = Callable[..., Any]
+NOTHING = "There are no rows to show here."
+
+
+class Exhibits:
+    """A function keeps its number when its cell is run again."""
+
+    def __init__(self, made: bool) -> None:
+        self._made = made  # False when only the verdicts are wanted
+        self._labels: dict[object, str] = {}
+        self._sweeps: dict[str, set[str]] = {}  # by label, the latest last
+
+    def evidence_for(self, sweeps: Sweeps, see: Maker | str | None) -> list[str]:
+        """The exhibit that a claim names, or else the latest one made from each of its sweeps."""
+        if see:
+            if (name := getattr(see, "__name__", see)) not in self._labels:
+                raise BadInput(f"no figure or table is named {name!r}; run its cell first")
+            return [self._labels[name]]
+        found, unshown = [], set(sweeps)
+        for label, used in reversed(self._sweeps.items()):
+            if used & unshown:
+                found.append(label)
+                unshown -= used
+        return found[::-1]
+
+    def table(self, tabulate: Maker, sweeps: Sweeps) -> None:
+        def body(rows: dict[str, pd.DataFrame]) -> None:
+            frame = tabulate(**rows)
+            cells = frame.astype(object).map(_cell).to_numpy()
+            show(fragment("table", frame.columns, cells), frame.to_string(index=False))
+
+        self._add("Table", tabulate, sweeps, body, _about(tabulate))
+
+    def listing(self, excerpt: Maker, sweeps: Sweeps) -> None:
+        def body(rows: dict[str, pd.DataFrame]) -> None:
+            title, text = excerpt(**rows)
+            show(listings.html(title, text, "text"), text)
+
+        self._add("Listing", excerpt, sweeps, body, _about(excerpt))
+
+    def figure(
+        self, written: Maker, plot: Maker, alt: str, sweeps: Sweeps, machines: dict[str, Record]
+    ) -> None:
+        """`plot` takes a Figure and the rows. It is drawn again for each of the `machines`."""
+        from hazardbook.lab import drawing  # Matplotlib is slow to import
+
+        def draw(these: Sweeps) -> tuple[str, str]:
+            cards = dict.fromkeys(s.experiment.card for s in these.values() if s.experiment)
+            rows = {name: drawing.knowing(observed(s.rows), s.axes) for name, s in these.items()}
+            return drawing.draw(lambda figure: plot(figure, **rows), " and ".join(cards))
+
+        def body(_: object) -> None:
+            show_image(*draw(sweeps), alt=alt, width=drawing.WIDTH_PIXELS)
+
+        self._add("Figure", written, sweeps, body)
+        if self._made:
+            for stamp, theirs in _elsewhere(sweeps, machines):
+                with older_columns_allowed(any(sweep.stale for sweep in theirs.values())):
+                    png, title = draw(theirs)
+                    notes = fragment("caption", *provenance(theirs))
+                    show(fragment("other_gpu", stamp, png, alt, drawing.WIDTH_PIXELS, notes), title)
+
+    def _add(
+        self, kind: str, maker: Maker, sweeps: Sweeps, body: Callable[[Any], None], about: str = ""
+    ) -> None:
+        number = 1 + sum(label.startswith(kind) for label in self._labels.values())
+        named = maker.__name__ not in ("<lambda>", "_")
+        label = self._labels.setdefault(maker.__name__ if named else maker, f"{kind} {number}")
+        self._sweeps.pop(label, None)
+        self._sweeps[label] = set(sweeps)
+        if not self._made:
+            return
+        # The reports fold the code beside its exhibit, wherever it was written.
+        code = "" if maker.__module__ == "__main__" or not named else inspect.getsource(maker)
+        show(fragment("heading", label, about), f"{label}. {about}", exhibit=label, code=code)
+        rows = {name: observed(sweep.rows) for name, sweep in sweeps.items()}
+        origins, warnings = provenance(sweeps)
+        absence = [NOTHING]
+        if not any(frame.empty for frame in rows.values()):
+            with older_columns_allowed(any(sweep.stale for sweep in sweeps.values())):
+                body(rows)
+                absence = []
+        origins, warnings = origins or ["Calculated, not measured."], warnings + absence
+        show(fragment("caption", origins, warnings), " ".join(origins + warnings))
+
+
+def provenance(sweeps: Sweeps) -> tuple[list[str], list[str]]:
+    """The distinct origins and warnings."""
+    origins = list(dict.fromkeys(sweep.origin for sweep in sweeps.values()))
+    if len(origins) > 1:
+        origins = [f"In part {origin[0].lower()}{origin[1:]}" for origin in origins]
+    return origins, list(dict.fromkeys(n for sweep in sweeps.values() for n in sweep.warnings))
+
+
+def _elsewhere(sweeps: Sweeps, machines: dict[str, Record]) -> Iterator[tuple[str, Sweeps]]:
+    """The same points as each other machine recorded them, with its card and CUDA version."""
+    for _, record in sorted(of_each_gpu(machines).items()):
+        if sweeps.keys() <= record.keys() and any(
+            record[name] != sweep.experiment for name, sweep in sweeps.items()
+        ):
+            theirs = {name: sweep.at_these_points(record[name]) for name, sweep in sweeps.items()}
+            if not any(observed(sweep.rows).empty for sweep in theirs.values()):
+                first = record[next(iter(sweeps))]
+                yield f"{first.card}, CUDA {first.software['toolkit']}", theirs
+
+
+def _about(maker: Maker) -> str:
+    return " ".join((inspect.getdoc(maker) or "").split())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if pd.isna(value) is True:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,50 @@
+"""What a cell displays. An output's metadata tells the reports what part it plays."""
+
+import time
+from typing import Any
+
+from IPython.display import DisplayHandle, display
+
+from hazardbook.lab.markup import fragment
+
+PROGRESS_EVERY_S = 0.5
+
+
+def show(html: str, plain: str, more: dict[str, Any] | None = None, **metadata: Any) -> None:
+    display({"text/html": html, "text/plain": plain, **(more or {})}, raw=True, metadata=metadata)
+
+
+def show_image(png: str, title: str, **attributes: Any) -> None:
+    display({"image/png": png, "text/plain": title}, raw=True, metadata={"image/png": attributes})
+
+
+class Slot:
+    """An output that is rewritten in place."""
+
+    def __init__(self, **metadata: Any) -> None:
+        self._metadata = metadata
+        self._handle: DisplayHandle | None = None
+
+    def show(self, html: str, plain: str) -> None:
+        bundle, options = {"text/html": html, "text/plain": plain}, {"metadata": self._metadata}
+        if self._handle:
+            self._handle.update(bundle, raw=True, **options)
+        else:
+            self._handle = display(bundle, raw=True, display_id=True, **options)
+
+
+class SweepNote(Slot):
+    """Counts a sweep's trials while it runs, and then says where its rows are from."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(sweep=name)
+        self._name, self._last = name, time.monotonic()
+
+    def progress(self, done: int, total: int) -> None:
+        if time.monotonic() - self._last > PROGRESS_EVERY_S:
+            self._last = time.monotonic()
+            self.say([f"trial {done:,} of {total:,}"], [])
+
+    def say(self, sentences: list[str], warnings: list[str]) -> None:
+        sentences = [f"{self._name}:", *sentences]
+        self.show(fragment("caption", sentences, warnings), " ".join(sentences + warnings))

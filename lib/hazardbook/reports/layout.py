@@ -1,0 +1,77 @@
+"""From a notebook's cells to a page's blocks: the prose, what was shown, and folds of code."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from hazardbook.lab.claims import COST, MIME_TYPE
+from hazardbook.reports.chapter import Chapter
+
+SET_UP = {"parameters": "Parameters", "limits": "Limits on the parameters"}
+
+
+@dataclass
+class Fold:
+    label: str = "Code"
+    code: list[str] = field(default_factory=list)
+    notes: list[Any] = field(default_factory=list)  # of its sweeps
+    open: bool = False
+
+
+Block = tuple[str, Any]  # "prose" with Markdown, "output" with one, "fold", or "contents"
+
+
+def blocks(chapter: Chapter) -> list[Block]:
+    """The cost moves up under the first cell, and the contents stand before the claims."""
+    found = list(_in_order(chapter))
+    summary = {_role(b[1], "summary"): b for b in found if b[0] == "output"}
+    if "claims" in summary and COST in summary:
+        found = [block for block in found if block not in (summary[COST], summary["claims"])]
+        first_fold = [kind for kind, _ in found].index("fold")
+        found[first_fold:first_fold] = [("contents", None), summary["claims"]]
+        found.insert(min(1, first_fold), summary[COST])
+    return found
+
+
+def _in_order(chapter: Chapter) -> Iterator[Block]:
+    """A cell that shows nothing lends its code to the fold of the next exhibit or claim."""
+    fold = Fold()
+    for cell in chapter.notebook.cells:
+        tags = cell.metadata.get("tags", [])
+        if cell.cell_type == "markdown":
+            if fold.code and re.search(r"(?m)^## ", cell.source):
+                yield "fold", fold
+                fold = Fold()
+            yield "prose", cell.source
+        elif cell.cell_type != "code":
+            continue
+        elif "injected-parameters" in tags:
+            yield "fold", Fold("Parameters changed for this run", [cell.source], open=True)
+        elif labels := [SET_UP[tag] for tag in tags if tag in SET_UP]:
+            yield "fold", Fold(labels[0], [cell.source])
+        else:
+            if not all(line.startswith("lab.show(") for line in cell.source.splitlines()):
+                fold.code.append(cell.source)
+            fold.code += filter(None, (_role(output, "code") for output in cell.outputs))
+            fold.notes += [output for output in cell.outputs if _role(output, "sweep")]
+            shown = [output for output in cell.outputs if not _role(output, "sweep")]
+            yield from (("output", output) for output in shown)
+            if fold.code and not all(_role(output, "source") for output in shown):
+                fold.label = _label(shown)
+                yield "fold", fold
+                fold = Fold()
+    if fold.code:
+        yield "fold", fold
+
+
+def _label(shown: list[Any]) -> str:
+    if exhibits := [label for output in shown if (label := _role(output, "exhibit"))]:
+        return f"Code for {' and '.join(exhibits)}"
+    if any(MIME_TYPE in output.get("data", {}) for output in shown):
+        return "Code that judges this"
+    return "Set-up code" if any(_role(output, "summary") for output in shown) else "Code"
+
+
+def _role(output: Any, name: str) -> Any:
+    return output.get("metadata", {}).get(name)

@@ -1,0 +1,55 @@
+"""`make report`: from stored rows alone, the reports and all that the repository shows of them."""
+
+import base64
+import os
+import re
+import sys
+from pathlib import Path
+
+from hazardbook.errors import BadInput, RunFailed
+from hazardbook.files import write_whole
+from hazardbook.lab.cases import all_cases
+from hazardbook.lab.markup import templates
+from hazardbook.reports import pages
+from hazardbook.reports.chapter import Chapter, machines
+from hazardbook.runs.execute import replay
+from hazardbook.runs.settings import Settings
+
+RESULTS, COVER = Path("results"), Path("docs/cover.png")
+
+
+def fill(page: Path, name: str, text: str) -> None:
+    """Replace what stands between <!-- name --> and the next <!-- end -->."""
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    filled, count = block.subn(lambda found: f"{found[1]}{text}{found[2]}", page.read_text("utf-8"))
+    if not count:
+        raise BadInput(f"{page} has no <!-- {name} --> with an <!-- end --> after it")
+    write_whole(page, filled)
+
+
+def _cover(chapters: list[Chapter]) -> str:
+    """Write the figure in the cell tagged `cover`, and return the Markdown that shows it."""
+    image, caption = [output for chapter in chapters for output in chapter.outputs("cover")][-2:]
+    COVER.write_bytes(base64.b64decode(image.data["image/png"]))
+    alt, origin = image.metadata["image/png"]["alt"], caption.data["text/plain"]
+    return f"![{alt}]({COVER})\n\n<sub>{re.sub(r', because [^.]*', '', origin)}</sub>\n"
+
+
+def main() -> None:
+    chapters = replay(all_cases(), Settings(os.path.abspath(RESULTS)))
+    for chapter in chapters:
+        for folder in ("notebooks", pages.PUBLISHED):
+            pages.write_notebook(chapter, RESULTS / folder)
+    print(f"Reports: {pages.write_book(chapters, [], RESULTS)}")
+    table = templates.get_template("overview.md").render(
+        chapters=chapters, folder=RESULTS / pages.PUBLISHED, titles=[*machines(chapters).values()]
+    )
+    fill(Path("README.md"), "make report", table)
+    fill(Path("README.md"), "make report: cover", _cover(chapters))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BadInput, RunFailed) as error:
+        sys.exit(f"hazardbook: {error}")

@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from recording import record
+
 from hazardbook.lab.cases import find_case
 
 RECORD = """TMA Desc Addr:   0x7ffc00002000
@@ -29,6 +31,9 @@ MAKE_PTX = """import sys; from pathlib import Path; from hazardbook.gpu import r
 print(rig.ptx(Path(sys.argv[1]), "sm_120"))"""
 
 
+measured: dict[str, dict[str, float]] = {}
+
+
 def measure(label: str, *arguments: str | Path) -> None:
     started = time.perf_counter()
     command = [sys.executable, "-m", "hazardbook", *map(str, arguments)]
@@ -36,7 +41,8 @@ def measure(label: str, *arguments: str | Path) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode == 1, "each of these inputs has a finding"
-    print(f"{label:44} {time.perf_counter() - started:6.2f} s {usage.ru_maxrss / 1024:6.0f} MiB")
+    seconds = time.perf_counter() - started
+    measured[label] = {"seconds": round(seconds, 2), "mib": round(usage.ru_maxrss / 1024)}
 
 
 def logs(path: Path) -> None:
@@ -74,3 +80,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         logs(Path(folder) / "server.log")
         kernels(Path(folder) / "many.ptx")
+    record("offline", measured)

@@ -3,7 +3,8 @@
 import time
 from dataclasses import replace
 
-from hazardbook.gpu import machine
+from recording import record
+
 from hazardbook.lab import measuring
 from hazardbook.lab.cases import find_case
 from hazardbook.lab.trials import Trial
@@ -16,9 +17,11 @@ def rate(trial: Trial, count: int, warm: bool) -> float:
         {"nall": [*range(1, count + 1)], "block_size": [256], "variant": ["tuned"]}
     )
     if warm:
-        measuring.run(worker, trial, points[:1], "starting")
+        measuring.run(worker, trial, points[:1])
     started = time.perf_counter()
-    rows = measuring.run(worker, trial, points, "trials")
+    # One point at a time, or the fresh processes would start side by side.
+    sweeps = [[point] for point in points] if trial.fresh else [points]
+    rows = [row for each in sweeps for row in measuring.run(worker, trial, each)]
     assert all(row["outcome"] == "ok" for row in rows)
     return count / (time.perf_counter() - started)
 
@@ -27,7 +30,4 @@ if __name__ == "__main__":
     # The tuned scan compiles in a moment, so the baseline is the process and not the compiler.
     scan = Trial("scan")
     swept, one_each = rate(scan, 1100, warm=True), rate(replace(scan, fresh=True), 3, warm=False)
-    print(machine.find_gpu())
-    print(f"one worker:       {swept:8.1f} trials/s")
-    print(f"a process each:   {one_each:8.2f} trials/s")
-    print(f"ratio:            {swept / one_each:8.0f}")
+    record("sweep_rate", {"in one process": round(swept), "a process each": round(one_each, 2)})

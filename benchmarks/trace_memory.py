@@ -4,9 +4,10 @@ import resource
 import time
 
 import cupy
+from recording import record
 
 from hazardbook import streams
-from hazardbook.gpu import machine, rig
+from hazardbook.gpu import rig
 
 LAUNCHES, STEPS = 1_000_000, 5
 
@@ -23,10 +24,9 @@ def launch(count: int) -> float:
 
 
 if __name__ == "__main__":
-    print(machine.find_gpu())
-    print(f"untraced: {launch(LAUNCHES // STEPS):.1f} µs a launch")
-    with streams.trace() as seen:
+    untraced, traced, peaks = launch(LAUNCHES // STEPS), [], []
+    with streams.trace():
         for _ in range(STEPS):
-            each = launch(LAUNCHES // STEPS)
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            print(f"{seen.work:>9,} traced: {each:.1f} µs a launch, peak memory {peak:.1f} MiB")
+            traced.append(round(launch(LAUNCHES // STEPS), 1))
+            peaks.append(round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, 1))
+    record("trace_memory", {"untraced_us": round(untraced, 1), "traced_us": traced, "mib": peaks})

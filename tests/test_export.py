@@ -1,4 +1,3 @@
-import ast
 import os
 import subprocess
 import sys
@@ -7,18 +6,11 @@ import pytest
 from conftest import ROOT, snapshot
 
 from hazardbook.cli import main
+from hazardbook.errors import BadInput
 from hazardbook.lab.cases import cases_in, find_case
 from hazardbook.reports.exporting.export import code
-from hazardbook.reports.exporting.trimming import trim
 
 CASES = pytest.mark.parametrize("case", cases_in(ROOT), ids=lambda case: case.name)
-KERNELS = {
-    "barrier": {"scan.cu", "tuned.cu"},
-    "splitk": {"gemm.cu", "rescue.cu"},
-    "tma": {"tma.cu"},
-    "stale-load": {"copy.cu", "handoff.cu", "loads.cuh", "ring.cu"},
-    "streams": set(),
-}
 # Enough of CuPy for the script to start, so that its own logic can be tested with no GPU.
 PRETEND_CARD = """
 import cupy, rig
@@ -31,7 +23,7 @@ rig.health_check = lambda: {"healthy": True}
 def written(files, folder):
     folder.mkdir(exist_ok=True)
     for name, text in files.items():
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return folder
 
 
@@ -45,13 +37,10 @@ def without_the_book(folder, *arguments):
 
 @CASES
 def test_an_export_is_the_books_own_code_and_stands_alone(case, tmp_path):
-    files, sources = code(case), case.sources()
-    assert {name for name in files if not name.endswith(".py")} == KERNELS[case.name]
-    assert all(files[name] == sources[name] for name in KERNELS[case.name])
-    for node in ast.parse(files["trials.py"]).body:
-        if not isinstance(node, ast.ImportFrom):
-            assert ast.get_source_segment(files["trials.py"], node) in sources["trials.py"]
-    assert len(files["trials.py"]) < 0.65 * len(sources["trials.py"])
+    files = code(case)
+    for name, path in case.files().items():
+        assert files[name] == path.read_bytes() or name.endswith(".py")
+    assert not any(b"from hazardbook" in text for text in files.values())
     folder = written(files, tmp_path / "out")
     assert without_the_book(folder, "-c", "import run, trials").stderr == ""
 
@@ -66,7 +55,7 @@ def test_the_summary_has_the_stored_evidence(tmp_path):
     assert main(["export", "barrier", str(tmp_path / "a b/out")]) == 0
     summary = (tmp_path / "a b/out/README.md").read_text()
     assert summary.startswith("# The barrier that") and "python run.py --faults" in summary
-    assert summary.count("**confirmed**. It hung at nall 324 and 900.") >= 2
+    assert summary.count("**confirmed**. Blackwell's build hung at nall 324 and 900.") >= 2
     assert "NVIDIA H200 (driver " in summary and "deepmd-kit/issues/5117" in summary
 
 
@@ -119,7 +108,7 @@ def test_the_script_reports_each_arm(
     monkeypatch.setenv("HAZARDBOOK_FAULTS", "1")  # only the flag allows faults
     with_arms(toy, broken, needs=needs)
     files = code(find_case("toy"))
-    files["trials.py"] += PRETEND_CARD
+    files["trials.py"] += PRETEND_CARD.encode()
     done = without_the_book(written(files, tmp_path / "out"), "run.py", *flags)
     assert "fixed: f\n  ok" in done.stdout and said in done.stdout, done.stderr
     assert done.returncode == status
@@ -131,22 +120,30 @@ def test_with_no_gpu_the_script_says_so(tmp_path, monkeypatch):
     assert done.returncode == 2 and done.stderr.startswith("This needs a GPU")
 
 
-def test_trimming_keeps_what_is_reached_and_what_nobody_names():
-    trials = (
-        "import os\n\nimport helper\nfrom x import a, b\n\nsetup()\nSIZE = 1\nOTHER = 2\n\n\n"
-        "# Why.\ndef arm():\n    return helper.used(a, SIZE, 'k.cu')\n\n\n"
-        "def cut():\n    return os, b, OTHER, 'gone'\n\n\nif __name__ == '__main__':\n    cut()\n"
-    )
-    files = {"run.py": "", "trials.py": trials, "idle.py": "x = 1\n"}
-    files |= {"helper.py": "def used():\n    pass\ndef unused():\n    pass\n"}
-    files |= {"k.cu": '#include "k.h"', "k.h": "", "gone.cu": '#include "k.h"', "shown.cu": ""}
-    trimmed = trim(files | {"computed.cu": ""}, "run.py", ["arm"], "lab.show('shown.cu')")
-    assert set(trimmed) == {"run.py", "trials.py", "helper.py", "k.cu", "k.h", "computed.cu"}
-    assert trimmed["helper.py"] == "def used():\n    pass\n"
-    assert trimmed["trials.py"] == (
-        "import helper\nfrom x import a\n\nsetup()\nSIZE = 1\n\n\n"
-        "# Why.\ndef arm():\n    return helper.used(a, SIZE, 'k.cu')\n"
-    )
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from hazardbook.gpu import rig  # the rig",
+        "from hazardbook.gpu import (\n    rig,\n)",
+        "from hazardbook.gpu import rig as rig\r",
+        "import hazardbook.gpu.rig as rig",
+    ],
+)
+def test_the_rig_can_be_imported_in_any_spelling(toy, tmp_path, line):
+    with_arms(toy, "return {}")
+    path = toy / "trials.py"
+    path.write_text(path.read_text().replace("from hazardbook.gpu import rig", line))
+    folder = written(code(find_case("toy")), tmp_path / "out")
+    assert without_the_book(folder, "-c", "import trials; trials.rig.ptx").stderr == ""
+
+
+def test_only_what_an_arm_reaches_must_stand_alone(toy):
+    with_arms(toy, "import helper; return helper.used()")
+    (toy / "helper.py").write_text("def used(): pass\ndef idle():\n    import hazardbook.tma")
+    assert b"def idle" in code(find_case("toy"))["helper.py"]
+    (toy / "helper.py").write_text("def used(): idle()\ndef idle():\n    import hazardbook.tma")
+    with pytest.raises(BadInput, match=r"helper.py imports hazardbook.tma"):
+        code(find_case("toy"))
 
 
 @pytest.mark.gpu

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import ExitStack
 
 import pytest
 from conftest import ROOT
@@ -23,9 +25,7 @@ def worker():
 
 
 def run(worker, trial, **axes):
-    return measuring.run(
-        worker, Trial.of(trial), measuring.grid(measuring.axis_values(axes)), "test"
-    )
+    return measuring.run(worker, Trial.of(trial), measuring.grid(measuring.axis_values(axes)))
 
 
 def test_every_scan_is_right_at_awkward_sizes(worker):
@@ -69,6 +69,48 @@ def test_the_watcher_refuses_to_arm_where_kernels_are_serialised():
     env = os.environ | {"CUDA_LAUNCH_BLOCKING": "1"}
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
     assert "kernels run one at a time here" in done.stderr
+
+
+BUSY = """
+import cupy
+from hazardbook.gpu import rig
+rig.delay(0)
+print(flush=True)
+for _ in range(60):
+    rig.delay(100)
+    cupy.cuda.Device().synchronize()
+"""
+WORK = """#include <rig.cuh>
+extern "C" __global__ void work(long long ns) { for (rig::Stopwatch ran; ran.ns() < ns;) {} }"""
+
+
+def expires(work_ms, host_pause_s=0):
+    """Whether an unarmed watcher gives up on this much work, and the seconds that it took."""
+    from hazardbook.gpu import rig
+
+    work, watcher = rig.load(rig.ptx(WORK, rig.arch()))["work"], rig._Watcher()
+    started = time.monotonic()
+    watcher.start(armed=False)
+    time.sleep(host_pause_s)
+    work((1,), (1,), (rig.np.int64(work_ms * 1e6),))
+    watcher.finish()
+    return bool(watcher.signals[rig.EXPIRED]), time.monotonic() - started
+
+
+def test_the_watcher_gives_up_on_slow_work_but_not_on_a_slow_host():
+    assert expires(900)[0] and not expires(700)[0]
+    assert not expires(10, host_pause_s=1.2)[0]
+
+
+def test_the_watcher_does_not_count_the_time_of_other_processes():
+    with ExitStack() as stack:
+        for _ in range(2):
+            other = subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE)
+            stack.enter_context(other).stdout.readline()
+            stack.callback(other.kill)
+        expired, seconds = expires(600)
+    print(f"600 ms of work took {seconds:.2f} s beside two other processes")
+    assert not expired and seconds > 0.8
 
 
 @pytest.mark.faults

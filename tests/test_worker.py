@@ -15,9 +15,7 @@ from hazardbook.lab.worker import Worker
 
 def run(kernels, trial, **axes):
     trial = getattr(Trials(kernels / "trials.py"), trial) if isinstance(trial, str) else trial
-    return measuring.run(
-        Worker(kernels), trial, measuring.grid(measuring.axis_values(axes)), "test"
-    )
+    return measuring.run(Worker(kernels), trial, measuring.grid(measuring.axis_values(axes)))
 
 
 def test_one_process_serves_a_sweep(toy):

@@ -31,9 +31,13 @@ SHAPE = np.dtype(
 COPY_BYTES = 3 * 2**27
 
 
-def build(name: str, arch: str, load: str, flag: str = "acquire") -> str:
+def options(load: str, flag: str) -> list[str]:
     choice = SWITCHED[load] if load in SWITCHED else [f'-DLOAD="{LOADS[load]}"']
-    return rig.ptx(HERE / f"{name}.cu", arch, *choice, f"-DFLAG={FLAGS[flag]}")
+    return [*choice, f"-DFLAG={FLAGS[flag]}"]
+
+
+def build(name: str, arch: str, load: str, flag: str = "acquire") -> str:
+    return rig.ptx(HERE / f"{name}.cu", arch, *options(load, flag))
 
 
 def exists(load: str, arch: str) -> bool:

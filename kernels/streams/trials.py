@@ -47,6 +47,16 @@ def ms_since(started: float) -> float:
     return round(1000 * (time.perf_counter() - started), 3)
 
 
+def us_for(block: Callable[[], AbstractContextManager[None]], times: int = 100) -> float:
+    """The mean time to enter and leave a block, until the current stream is done with it."""
+    started = time.perf_counter()
+    for _ in range(times):
+        with block():
+            pass
+    cupy.cuda.get_current_stream().synchronize()
+    return round(1000 * ms_since(started) / times, 1)
+
+
 @cache
 def warm_example(library: str) -> Callable[..., Any]:
     """A kernel's first launch loads it, which takes long enough to hide the race."""

@@ -1,7 +1,8 @@
 """Trials for the TMA descriptor that was in the wrong place."""
 
+import random
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from cuda.bindings import driver
 
 import clang
-from encoding import ELEMENT_BYTES, Arguments, encode, packed
+from encoding import ELEMENT_BYTES, Arguments, encode, manual_objects_to, packed, random_arguments
 from hazardbook.gpu import rig
 from hazardbook.gpu.rig import Row
 
@@ -89,6 +90,14 @@ def pointer_alignment(interleave: int) -> Row:
     base = packed(7, 0, [8, 8, 8], [8, 8, 8], 0) | {"interleave": interleave}
     taken = [offset for offset in range(1, 257) if encode(base | {"address": 2**40 + offset})]
     return {"alignment": taken[0], "only_multiples": taken == [*range(taken[0], 257, taken[0])]}
+
+
+def random_calls(count: int) -> Iterator[tuple[Arguments, str, str]]:
+    """Each call's arguments, the hex that it gave if any, and the manual's first objection."""
+    rng = random.Random(0)
+    for _ in range(count):
+        arguments = random_arguments(rng)
+        yield arguments, (encode(arguments) or b"").hex(), "".join(manual_objects_to(arguments)[:1])
 
 
 def journey(entry: str) -> Row:

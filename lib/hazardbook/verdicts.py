@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from math import sqrt
+from typing import Any
 
-__all__ = ["always", "ever", "interval", "pace", "rate"]
+__all__ = ["always", "ever", "failures", "interval", "pace", "percent", "rate", "together"]
 
 CONFIRMED, REFUTED, NOT_OBSERVED, UNTESTED = "confirmed", "refuted", "not observed", "untested"
 VERDICTS = (CONFIRMED, REFUTED, NOT_OBSERVED, UNTESTED)
@@ -23,6 +24,17 @@ def ever(happened: Iterable[bool]) -> str:
     """The verdict on "this can happen". Never seeing it refutes nothing."""
     trials = _known(happened)
     return UNTESTED if not trials else CONFIRMED if any(trials) else NOT_OBSERVED
+
+
+def together(*verdicts: str) -> str:
+    """The verdict on a sentence with several parts, which is that of its weakest."""
+    return min(verdicts, key=(REFUTED, UNTESTED, NOT_OBSERVED, CONFIRMED).index)
+
+
+def failures(rows: Any, *by: str) -> Any:
+    """A table of how many rows there are, and how many are not ok, for each value of `by`."""
+    failed = (rows.outcome != "ok").groupby([rows[name] for name in by], sort=False)
+    return failed.agg(trials="size", failed="sum").map("{:,}".format).reset_index()
 
 
 def _known(answers: Iterable[bool]) -> list[bool]:

@@ -19,6 +19,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from hazardbook import colours
 
+__all__ = ["Figure", "Rows", "against", "asked", "by_category", "mark_gaps", "panels"]
+
+Rows = Any  # a DataFrame, whose columns no type checker knows
 NOT_RECORDED = "not recorded"
 WIDTH_INCHES = 6.0
 WIDTH_PIXELS = 620
@@ -53,12 +56,13 @@ def panels(figure: Figure, count: int = 1, *, height: float, **options: Any) -> 
     return figure.subplots(count, **options)
 
 
-def against(rows: pd.DataFrame, x: str, y: str, by: str) -> pd.DataFrame:
+def against(rows: Rows, x: str, y: str, by: str, how: str = "median") -> Rows:
     """`y` against `x`, in a column for each value of `by`. A point with no row breaks its line."""
-    return rows.pivot_table(y, x, by).reindex(index=asked(rows, x), columns=asked(rows, by))
+    table = rows.pivot_table(y, x, by, how).reindex(index=asked(rows, x), columns=asked(rows, by))
+    return table.astype(float)
 
 
-def by_category(ax: Axes, table: pd.DataFrame, label: Callable[[Any], str] = str) -> pd.DataFrame:
+def by_category(ax: Axes, table: Rows, label: Callable[[Any], str] = str) -> Rows:
     """Space the table's index evenly along the x axis, and mark the values that have no rows."""
     placed = table.reset_index(drop=True)
     ax.set_xticks(placed.index, map(label, table.index))

@@ -87,7 +87,7 @@ class Sweeper:
         points = measuring.grid(axes)
         hash_now = partial(self._case.source_hash, trial.cell_source)
         source_hash = hash_now()
-        gpu = None if self._settings.replay else machine.find_gpu()
+        gpu = None if self._settings.replay or machine.lack("gpu") else machine.find_gpu()
         here = store.machine_name(gpu, self._settings.label)
         if reason := reason_to_replay(trial, self._settings):
             stored = replay.choose(self.machines, name, here, source_hash)

@@ -8,7 +8,11 @@ from typing import Any
 from hazardbook.lab.claims import COST, MIME_TYPE
 from hazardbook.reports.chapter import Chapter
 
-SET_UP = {"parameters": "Parameters", "limits": "Limits on the parameters"}
+SET_UP = {
+    "parameters": "Parameters",
+    "limits": "Limits on the parameters",
+    "injected-parameters": "Parameters changed for this run",
+}
 
 
 @dataclass
@@ -23,14 +27,18 @@ Block = tuple[str, Any]  # "prose" with Markdown, "output" with one, "fold", or 
 
 
 def blocks(chapter: Chapter) -> list[Block]:
-    """The cost moves up under the first cell, and the contents stand before the claims."""
+    """The cost moves up under the first cell. The contents, claims and parameters follow."""
     found = list(_in_order(chapter))
     summary = {_role(b[1], "summary"): b for b in found if b[0] == "output"}
-    if "claims" in summary and COST in summary:
-        found = [block for block in found if block not in (summary[COST], summary["claims"])]
-        first_fold = [kind for kind, _ in found].index("fold")
-        found[first_fold:first_fold] = [("contents", None), summary["claims"]]
-        found.insert(min(1, first_fold), summary[COST])
+    if not ("claims" in summary and COST in summary):
+        return found
+    settings = [
+        block for block in found if block[0] == "fold" and block[1].label in SET_UP.values()
+    ]
+    found = [block for block in found if block not in (summary[COST], summary["claims"], *settings)]
+    first_fold = [kind for kind, _ in found].index("fold")
+    found[first_fold:first_fold] = [("contents", None), summary["claims"], *settings]
+    found.insert(min(1, first_fold), summary[COST])
     return found
 
 
@@ -46,10 +54,8 @@ def _in_order(chapter: Chapter) -> Iterator[Block]:
             yield "prose", cell.source
         elif cell.cell_type != "code":
             continue
-        elif "injected-parameters" in tags:
-            yield "fold", Fold("Parameters changed for this run", [cell.source], open=True)
         elif labels := [SET_UP[tag] for tag in tags if tag in SET_UP]:
-            yield "fold", Fold(labels[0], [cell.source])
+            yield "fold", Fold(labels[0], [cell.source], open="injected-parameters" in tags)
         else:
             if not all(line.startswith("lab.show(") for line in cell.source.splitlines()):
                 fold.code.append(cell.source)

@@ -43,7 +43,8 @@ def checked_plan(names: Sequence[str], given: dict[str, Any], settings: Settings
     changes = {case: parameters.changes(notebook, given) for case, notebook in sources.items()}
     unusual = {case: parameters.unusual(case, sources[case], changes[case]) for case in cases}
     written = [results, results / "html", results / "notebooks"]
-    if not settings.replay and ((gpu := machine.find_gpu()) or settings.store):
+    gpu = None if settings.replay or machine.lack("gpu") else machine.find_gpu()
+    if gpu or settings.store:
         written += [results / store.machine_name(gpu, settings.label) / case.name for case in cases]
     for folder in written:
         _require_writable(folder)

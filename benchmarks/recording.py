@@ -1,0 +1,29 @@
+"""Where the benchmarks keep their figures: results/speed/BENCHMARK/MACHINE.json."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hazardbook.files import write_whole
+
+FOLDER = Path("results/speed")
+
+
+def record(benchmark: str, figures: dict[str, Any], label: str = "") -> None:
+    # Imported late: a command that a benchmark starts would inherit this process's peak memory.
+    from hazardbook.gpu import machine
+    from hazardbook.lab.sharing import cores
+    from hazardbook.records.store import machine_name
+
+    name = machine_name(machine.find_gpu(), label)
+    about = {"date": datetime.now(UTC).date().isoformat(), "cores": cores()}
+    text = json.dumps(about | {"software": machine.software(), "figures": figures}, indent=1)
+    write_whole(FOLDER / benchmark / f"{name}.json", text + "\n")
+    print(benchmark, name, figures)
+
+
+def recorded(benchmark: str) -> dict[str, Any]:
+    """Each machine's figures."""
+    paths = sorted(FOLDER.glob(f"{benchmark}/*.json"), key=lambda path: ("@" in path.stem, path))
+    return {path.stem: json.loads(path.read_bytes())["figures"] for path in paths}

@@ -1,0 +1,121 @@
+"""The figures and longer tables of the TMA chapter."""
+
+from typing import Any
+
+import pandas as pd
+
+from hazardbook.colours import SERIES
+from hazardbook.lab.drawing import Figure, Rows, against, by_category, panels
+
+PLACES = {
+    "by_value": "the stack",
+    "grid_constant": "a parameter",
+    "in_constant": "constant memory",
+    "in_global": "global memory",
+}
+YARDSTICKS = {"memcpy": ("--", "the driver's copy"), "plain loads": (":", "a copy by plain loads")}
+
+
+def which_bits_move(figure: Figure, layout: Rows) -> str:
+    """A map of the descriptor's bits, with a row for each argument. Each array argument has a field
+    for each axis, side by side."""
+    ax = panels(figure, height=4.4)
+    moved = {row.argument: [int(bit) for bit in row.bits.split()] for row in layout.itertuples()}
+    names = list(dict.fromkeys(n.partition("[")[0] for n in sorted(moved, key=moved.__getitem__)))
+    for name, bits in moved.items():
+        family, _, axis = name.partition("[")
+        kind = 1 + int(axis[:-1]) % 2 if axis else 0
+        colour, label = SERIES[kind], ["a scalar", "array entries 0, 2, 4", "entries 1, 3"][kind]
+        spans = [(bit / 8, 1 / 8) for bit in bits]
+        ax.broken_barh(spans, (names.index(family) - 0.35, 0.7), color=colour, lw=0.4, label=label)
+    last = max(bit for bits in moved.values() for bit in bits) // 8
+    ax.set(xlim=(0, last + 6), xticks=range(0, last + 6, 8), xlabel="byte of the descriptor")
+    ax.set_yticks(range(len(names)), [name.replace("_", " ") for name in names])
+    ax.invert_yaxis()
+    ax.grid(axis="x", alpha=0.3)
+    return f"The arguments move bits in only the first {last + 1} of the descriptor's 128 bytes"
+
+
+def where_the_manual_is_wrong(answers: Rows) -> Rows:
+    """The calls on which the driver and its manual disagree."""
+    wrong = answers[answers.driver != (answers.manual == "")]
+    why = wrong.manual.where(wrong.driver, wrong.rule.str.replace("-", " "))
+    does = wrong.driver.map({True: "accepts", False: "refuses"})
+    keys = [does.rename("against the manual, the driver"), why.rename("what")]
+    return wrong["count"].groupby(keys).sum().reset_index(name="calls")
+
+
+def two_limits(limit: Rows, alignment: Rows) -> pd.DataFrame:
+    """Where the driver's answer changes."""
+    box, interleaves = limit.iloc[0], ["no", "16B", "32B"]
+    found = {
+        "an SM's shared memory": box.shared_per_sm,
+        "the largest box accepted": box.largest_accepted,
+        "the smallest box refused": box.smallest_refused,
+    }
+    for run in alignment.itertuples():
+        found[f"the pointer's alignment, with {interleaves[run.interleave]} interleave"] = (
+            run.alignment
+        )
+    sizes = pd.Series(found).map("{:,.0f}".format, na_action="ignore")
+    return pd.DataFrame({"what": sizes.index, "bytes": sizes})
+
+
+def four_places(loads: Rows, from_stack: Rows) -> Rows:
+    """The same load, with the same descriptor, from each place."""
+    runs = pd.concat([from_stack.assign(kernel="by_value"), loads])
+    table = runs.assign(place=runs.kernel.map(PLACES)).reindex(
+        columns=["place", "outcome", "detail"]
+    )
+    return table.rename(columns={"place": "the descriptor is in", "detail": "error"})
+
+
+def as_machine_code(issued: Rows) -> pd.DataFrame:
+    """The load in each architecture's machine code, and the kernel's stores to its stack."""
+    stores = issued.pivot_table("stack_stores", "arch", "kernel", "first", sort=False)
+    loads = issued.groupby("arch", sort=False).load.first()
+    return pd.DataFrame(
+        {
+            "compiled for": stores.index,
+            "the load is": loads.str.replace("__cuda_syscall.*", "a system call", regex=True),
+            "stores, broken": stores.by_value,
+            "stores, fixed": stores.grid_constant,
+        }
+    )
+
+
+def _bandwidth(figure: Figure, runs: Rows, by: str, labels: Any, yardsticks: Rows) -> Rows:
+    ax, right = panels(figure, height=4.2), runs[runs.outcome == "ok"]
+    speeds = against(right, "box_bytes", "gb_per_s", by)
+    placed = by_category(ax, speeds, lambda size: str(size // 1024))
+    for key, marker, size in zip(placed, "osD^", [9, 6, 5, 4], strict=False):
+        ax.plot(placed[key], marker=marker, ms=size, label=labels[key])
+    for run in yardsticks.itertuples():
+        ax.axhline(
+            run.gb_per_s, color="grey", ls=YARDSTICKS[run.how][0], label=YARDSTICKS[run.how][1]
+        )
+    ax.set(xlabel="box size (KiB)", ylabel="GB/s, read and written")
+    ax.set_ylim(0, 1.08 * max(runs.gb_per_s.max(), yardsticks.gb_per_s.max()))
+    return speeds
+
+
+def effect_of_place(figure: Figure, by_place: Rows, yardsticks: Rows) -> str:
+    """TMA copy bandwidth against box size, for each place where the descriptor can live."""
+    labels = {kernel: f"in {place}" for kernel, place in PLACES.items()}
+    speeds = _bandwidth(figure, by_place, "kernel", labels, yardsticks)
+    shares = speeds.div(speeds.max(axis=1), axis=0).min()
+    return (
+        f"At worst, a descriptor in a parameter gives {shares.grid_constant:.1%} of the best "
+        f"place's speed, and one in global memory {shares.in_global:.0%}"
+    )
+
+
+def effect_of_box_size(figure: Figure, by_swizzle: Rows, yardsticks: Rows, names: list[str]) -> str:
+    """TMA copy bandwidth against box size for each swizzle, beside two plain copies."""
+    labels = [f"swizzle {name}" for name in names]
+    speeds = _bandwidth(figure, by_swizzle, "swizzle", labels, yardsticks)
+    best = speeds.max() / yardsticks.set_index("how").gb_per_s["memcpy"]
+    return (
+        f"At its best box size a TMA copy reaches {best.max():.0%} of the driver's bandwidth, "
+        f"and {best.min():.0%} with {labels[best.idxmin()]}"
+    )

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from hazardbook.errors import BadInput, RunFailed
-from hazardbook.gpu.observing import Row, plain
+from hazardbook.gpu.observing import Reply, Row, plain
 from hazardbook.lab.serve import prepare
 from hazardbook.lab.sharing import Card, side_by_side
 from hazardbook.lab.trials import Trial
@@ -21,7 +21,7 @@ MAX_FAULTS = 2
 PREPARING_S = 600
 
 Turn = Callable[[], AbstractContextManager[None]]
-Assigned = Generator[tuple[Worker, Row], None, None]
+Replies = Generator[tuple[Worker, Reply], None, None]
 
 
 def axis_values(axes: dict[str, Any]) -> dict[str, list[Any]]:
@@ -55,11 +55,10 @@ def run(
     if expects_faults and len(points) > MAX_FAULTS:
         raise BadInput(f"a trial that faults can run at {MAX_FAULTS} points at most")
     turn = card.turn if card and trial.uses_gpu else nullcontext
-    assign = _a_process_each if trial.fresh else _one_process
+    ask = _a_process_each if trial.fresh else _one_process
     rows: list[Row] = []
-    with closing(assign(worker, trial, points, turn)) as assigned:
-        for done, (runner, point) in enumerate(assigned, start=1):
-            reply = runner.run(trial, point)
+    with closing(ask(worker, trial, points, turn)) as replies:
+        for done, (point, (runner, reply)) in enumerate(zip(points, replies, strict=True), 1):
             health = _check_health(runner) if reply.context_lost and trial.uses_gpu else {}
             rows += [_checked(point | {"outcome": "ok"} | row | health) for row in reply.rows]
             if reply.context_lost and not expects_faults:
@@ -69,13 +68,13 @@ def run(
     return rows
 
 
-def _one_process(worker: Worker, trial: Trial, points: Sequence[Row], turn: Turn) -> Assigned:
+def _one_process(worker: Worker, trial: Trial, points: Sequence[Row], turn: Turn) -> Replies:
     _prepare(trial, trial.prepare, {worker: points})
-    with turn():
-        yield from ((worker, point) for point in points)
+    with turn(), closing(worker.replies(trial, points)) as replies:
+        yield from ((worker, reply) for reply in replies)
 
 
-def _a_process_each(worker: Worker, trial: Trial, points: Sequence[Row], turn: Turn) -> Assigned:
+def _a_process_each(worker: Worker, trial: Trial, points: Sequence[Row], turn: Turn) -> Replies:
     """The processes start and prepare together. Then each runs its trial while the others idle."""
     if (together := side_by_side()) == 1:
         worker.stop()
@@ -87,7 +86,7 @@ def _a_process_each(worker: Worker, trial: Trial, points: Sequence[Row], turn: T
             stack.enter_context(turn())
             stack.callback(_stop, crew)  # ending a context is work for the card too
             _prepare(trial, trial.prepare, crew)
-            yield from ((member, point) for member, (point,) in crew.items())
+            yield from ((member, member.run(trial, point)) for member, (point,) in crew.items())
 
 
 def _stop(crew: Iterable[Worker]) -> None:
@@ -102,7 +101,7 @@ def _prepare(trial: Trial, name: str, crew: Mapping[Worker, Sequence[Row]]) -> N
     patience = max(trial.timeout, PREPARING_S)
     jobs = {w: Trial(partial(prepare, name, at), timeout=patience) for w, at in crew.items()}
     for worker, job in jobs.items():
-        worker.send(job, {})
+        worker.send(job, [{}])
     for worker, job in jobs.items():
         if (reply := worker.receive(job, crew[worker][0])).context_lost:
             raise RunFailed(f"preparing for a trial failed: {reply.rows[0]['detail']}")

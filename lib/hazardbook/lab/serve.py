@@ -45,13 +45,16 @@ def main(kernels: str, channel: str, lifeline: str) -> None:
     sys.dont_write_bytecode = True  # a cached file can hide an edit made within the same second
     parent = Connection(int(channel))
     while True:
-        pickled, point = parent.recv()
+        pickled, points = parent.recv()
         if pickled:
             function = pickle.loads(pickled)
-        with redirect_stdout(io.StringIO()) as printed:
-            reply = observe(function, point)
-        reply.printed = printed.getvalue()
-        parent.send(vars(reply))
+        for point in points:
+            with redirect_stdout(io.StringIO()) as printed:
+                reply = observe(function, point)
+            reply.printed = printed.getvalue()
+            parent.send(vars(reply))
+            if reply.context_lost or reply.traceback:
+                break
 
 
 if __name__ == "__main__":

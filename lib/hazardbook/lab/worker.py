@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -28,17 +29,32 @@ class Worker:
         weakref.finalize(self, self._resources.close)
 
     def run(self, trial: Trial, point: Row) -> Reply:
-        self.send(trial, point)
+        self.send(trial, [point])
         return self.receive(trial, point)
 
-    def send(self, trial: Trial, point: Row) -> None:
-        """Start a trial, and do not wait for it."""
+    def replies(self, trial: Trial, points: Sequence[Row]) -> Generator[Reply, None, None]:
+        """A reply for each point. The process does not wait to be asked for the next."""
+        owed = 0
+        try:
+            for n, point in enumerate(points):
+                if not owed:
+                    self.send(trial, points[n:])
+                    owed = len(points) - n
+                reply = self.receive(trial, point)
+                owed = 0 if reply.context_lost else owed - 1
+                yield reply
+        finally:
+            if owed:
+                self.stop()
+
+    def send(self, trial: Trial, points: Sequence[Row]) -> None:
+        """Start a trial at these points. The process stops at the first that it cannot finish."""
         self._process = self._process or self._start()
-        # The worker keeps the function: unpickling it for each point would recompile its kernels.
+        # The worker keeps the function: unpickling it for each sweep would recompile its kernels.
         pickled = None if trial is self._held else cloudpickle.dumps(trial.function)
         self._held = trial
         with suppress(ConnectionError):  # `receive` says how it died
-            self._channel.send((pickled, point))
+            self._channel.send((pickled, points))
 
     def receive(self, trial: Trial, point: Row) -> Reply:
         reply = self._await(trial, point)

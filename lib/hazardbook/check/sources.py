@@ -1,5 +1,6 @@
 """Getting PTX out of what people have: source, PTX, libraries, wheels and live kernels."""
 
+import math
 import re
 import shutil
 import subprocess
@@ -12,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from hazardbook.errors import BadInput, CompileError, CouldNotCheck
-from hazardbook.gpu import machine
+from hazardbook.gpu import installed
 
 MIB = 2**20
 LARGEST_SOURCE, LARGEST_PTX, LARGEST_BINARY = 16 * MIB, 256 * MIB, 4096 * MIB
 BINARY_MAGIC = (b"\x7fELF", b"!<arch>", b"\x50\xed\x55\xba")
 IN_A_WHEEL = re.compile(r".*\.(so(\.\d+)*|a|cubin|fatbin|ptx)")
+MISSING = "{} is not installed (extra check, cu12 or cu13)"
 
 
 @dataclass
@@ -38,13 +40,15 @@ class Compiler:
     define: Sequence[str]
 
     def ptx(self, text: str, name: str, *options: str) -> str:
-        if reason := machine.lack("nvrtc"):
-            raise CouldNotCheck(reason)
+        if not installed.nvrtc():
+            raise CouldNotCheck(MISSING.format("NVRTC"))
         from cuda import pathfinder
 
         from hazardbook.gpu.compiler import BuildFailed, compile_afresh
 
-        folders = [*self.include, pathfinder.find_nvidia_header_directory("nvcc")]
+        # nvcc's folder is last, since it can be that of a system toolkit of another version.
+        toolkit = map(pathfinder.find_nvidia_header_directory, ("cccl", "cudart", "nvcc"))
+        folders = [*self.include, *toolkit]
         flags = [f"-I{folder}" for folder in folders if folder] + [f"-D{d}" for d in self.define]
         quoted = re.sub(r'["\\\n]', "_", name)
         source = f'#line 1 "{quoted}"\n{text}'
@@ -102,7 +106,8 @@ def from_kernel(kernel: Any, compiler: Compiler, signature: Any) -> Iterator[Sou
 
 def _refuse_over(size: int, limit: int, name: str) -> None:
     if size > limit:
-        raise BadInput(f"{name} has {size / MIB:,.0f} MiB, and the limit is {limit // MIB:,}")
+        rounded_up = math.ceil(10 * size / MIB) / 10  # so that it never reads as the limit itself
+        raise BadInput(f"{name} has {rounded_up:,.12g} MiB, and the limit is {limit // MIB:,}")
 
 
 def _text(path: Path, name: str, limit: int) -> str:
@@ -143,11 +148,8 @@ def _from_binary(path: Path, name: str) -> Source:
 
 
 def _cuobjdump(option: str, path: Path, name: str) -> str:
-    if reason := machine.lack("nvrtc"):
-        raise CouldNotCheck(reason)
-    from cuda import pathfinder
-
-    program = pathfinder.find_nvidia_binary_utility("cuobjdump") or "cuobjdump"
+    if not (program := installed.utility("cuobjdump")):
+        raise CouldNotCheck(MISSING.format("cuobjdump"))
     with tempfile.TemporaryFile() as output:
         done = subprocess.run(
             [program, option, path.resolve()], stdout=output, stderr=subprocess.PIPE, check=False

@@ -2,26 +2,34 @@
 #                             ARGS='--label r575' passes options to hazardbook reproduce
 # make report                 the reports and the README's matrix, from stored results alone
 # make test                   pytest, ruff and mypy
-# make lab                    JupyterLab
+# make test-floors            replay the book on the oldest packages that pyproject.toml allows
+# make lab                    JupyterLab, at the first chapter; ARGS='--port 9000' passes options
 #
-# Each sets up .venv first. CUDA=cu13 picks that stack; PYTHON=... uses your own environment.
+# Each sets up .venv first. CUDA=cu12 or cu13 picks the stack; PYTHON=... uses your own environment.
 
-CUDA ?= cu12
 export PYTHONPATH := $(CURDIR)/lib$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 ifndef PYTHON
 PYTHON := .venv/bin/python
+# The stacks that the first GPU can use, best first. CUDA 13 needs driver 580. GPU4PySCF has code
+# for sm_7x only in its CUDA 12 wheel, and for sm_12x only in its CUDA 13 wheel.
+USABLE := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '{ driver = int($$1); major = int($$2) } NR == 1 && driver >= 525 && major >= 7 { \
+		print (driver < 580 || major < 8 ? "cu12" : major < 11 ? "cu13 cu12" : "cu13") }')
+BUILT := $(patsubst .venv/for-%,%,$(wildcard .venv/for-*))
+CUDA ?= $(firstword $(filter $(BUILT),$(or $(USABLE),cu12 cu13)) $(USABLE) cu12)
 # cuBLAS, cuSOLVER and GPU4PySCF weigh gigabytes, and are of no use without a GPU.
-STACK := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),pyscf-$(CUDA),$(CUDA))
+STACK := $(if $(USABLE),pyscf-)$(CUDA)
 reproduce report: .venv/has-$(STACK)
 reproduce: $(if $(findstring --slurm,$(ARGS)),.venv/has-pyscf-$(CUDA) .venv/has-slurm)
 test: .venv/has-$(STACK) .venv/has-test
+test-floors: .venv/has-test
 lab: .venv/has-$(STACK) .venv/has-lab
 endif
 
 .DEFAULT_GOAL := reproduce
 .NOTPARALLEL:
-.PHONY: reproduce report test lab
+.PHONY: reproduce report test test-floors lab
 
 reproduce:
 	"$(PYTHON)" -m hazardbook reproduce $(if $(filter 1,$(FAULTS)),--faults) $(ARGS)
@@ -36,8 +44,16 @@ test:
 	"$(PYTHON)" -m mypy lib benchmarks
 	for case in kernels/*/; do "$(PYTHON)" -m mypy $$case || exit; done
 
+test-floors:
+	"$(PYTHON)" -m uv venv --quiet --clear --python "$(PYTHON)" .venv/floors
+	"$(PYTHON)" -m uv pip install --quiet --python .venv/floors --only-binary :all: \
+		--resolution lowest-direct --requirement pyproject.toml
+	.venv/floors/bin/python -m hazardbook reproduce --replay --results .venv/floors/results
+
 lab:
-	"$(PYTHON)" -m jupyterlab notebooks
+	"$(PYTHON)" -m jupyterlab --ip 127.0.0.1 --notebook-dir . \
+		--LabApp.default_url /lab/tree/notebooks/01_barrier.ipynb \
+		$(if $(filter 0,$(shell id -u)),--allow-root --no-browser) $(ARGS)
 
 .venv/has-%: pyproject.toml constraints.txt | .venv/for-$(CUDA)
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"

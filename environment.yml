@@ -1,5 +1,5 @@
 # From the repository's root: micromamba create -f environment.yml
-# Without a GPU, cu12 in place of pyscf-cu12 saves gigabytes.
+# Without a GPU, cu12 in place of pyscf-cu12 saves gigabytes. An RTX 5090 wants pyscf-cu13.
 name: hazardbook
 channels:
   - conda-forge

@@ -44,11 +44,13 @@ test:
 	"$(PYTHON)" -m mypy lib benchmarks
 	for case in kernels/*/; do "$(PYTHON)" -m mypy $$case || exit; done
 
+# Without bytecode, each notebook would compile pandas and Matplotlib again.
 test-floors:
 	"$(PYTHON)" -m uv venv --quiet --clear --python "$(PYTHON)" .venv/floors
 	"$(PYTHON)" -m uv pip install --quiet --python .venv/floors --only-binary :all: \
 		--resolution lowest-direct --requirement pyproject.toml
-	.venv/floors/bin/python -m hazardbook reproduce --replay --results .venv/floors/results
+	env -u PYTHONDONTWRITEBYTECODE \
+		.venv/floors/bin/python -m hazardbook reproduce --replay --results .venv/floors/results
 
 lab:
 	"$(PYTHON)" -m jupyterlab --ip 127.0.0.1 --notebook-dir . \

@@ -141,6 +141,22 @@ def test_check_needs_neither_cupy_nor_numba(tmp_path):
     assert "there is no kernel in a.so" in done.stderr
 
 
+@pytest.mark.skipif(not installed.nvrtc(), reason="NVRTC is not installed")
+def test_a_system_toolkit_does_not_hide_the_wheels_headers(tmp_path, monkeypatch):
+    from cuda import pathfinder
+
+    system, find = tmp_path / "system", pathfinder.find_nvidia_header_directory
+    system.mkdir()
+    (system / "cuda_fp16.h").write_text("#error another version")
+
+    def with_system(name):
+        return str(system) if name == "nvcc" else find(name)
+
+    monkeypatch.setattr(pathfinder, "find_nvidia_header_directory", with_system)
+    (tmp_path / "a.cu").write_text("#include <cuda_fp16.h>\n__global__ void k(half *out) {}")
+    assert check(tmp_path / "a.cu").kernels == 1
+
+
 @pytest.mark.parametrize(("over", "said"), [(1, "16.1"), (sources.MIB, "17")])
 def test_a_file_just_over_the_limit_is_not_said_to_equal_it(tmp_path, over, said):
     with (tmp_path / "a.cu").open("wb") as file:

@@ -17,18 +17,22 @@ def _tma(args: argparse.Namespace) -> int:
 
     reading = _read_descriptors(args.file)
     if args.compare:
-        both = [reading, _read_descriptors(args.compare)]
-        if any(len(each.sightings) != 1 for each in both):
-            raise BadInput("--compare needs exactly one distinct descriptor in each file")
-        first, second = (each.sightings[0].descriptor for each in both)
+        both = [
+            [seen.descriptor for seen in each.sightings if not seen.missing]
+            for each in (reading, _read_descriptors(args.compare))
+        ]
+        if any(len(whole) != 1 for whole in both):
+            raise BadInput("--compare needs exactly one distinct whole descriptor in each file")
+        (first,), (second,) = both
         print(
             json.dumps(compare(first, second)) if args.json else printing.differences(first, second)
         )
         return DONE if first == second else FINDINGS
-    print((printing.as_json if args.json else printing.as_text)(reading.sightings))
+    print(printing.as_json(reading.sightings) if args.json else reading)
     if any(seen.causes for seen in reading.sightings):
         return FINDINGS
-    return BAD_INPUT if reading.damaged else DONE
+    unread = reading.damaged or any(seen.missing for seen in reading.sightings)
+    return BAD_INPUT if unread else DONE
 
 
 def _read_descriptors(path: str) -> "Reading":
@@ -39,7 +43,7 @@ def _read_descriptors(path: str) -> "Reading":
     refused = f"{reading.damaged:,} damaged record{'s' * (reading.damaged > 1)} refused"
     refused += f" ({reading.why})"
     if not reading.sightings:
-        why = refused if reading.damaged else "expected a log, a dump, hex or JSON Lines, in UTF-8"
+        why = refused if reading.damaged else "expected a log, a dump, hex or JSON, in UTF-8"
         raise BadInput(f"no whole descriptor in {path}: {why}")
     if reading.damaged:
         print(f"hazardbook: {path}: {refused}", file=sys.stderr)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 SIZE = 128
 MAX_RANK = 5
+ADDRESS_BITS = 57  # undocumented
+AXES = ("shape", "strides", "box", "element_strides")
 
 
 class Type(NamedTuple):
@@ -53,28 +55,47 @@ NAMES = {
 
 
 class Descriptor(NamedTuple):
-    """Axes go from the innermost out. Strides are in bytes, and omit the innermost axis."""
+    """Axes go from the innermost out. Strides are in bytes, and omit the innermost axis.
 
-    dtype: int
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    box: tuple[int, ...]
-    element_strides: tuple[int, ...]
-    interleave: int = 0
-    swizzle: int = 0
-    l2_promotion: int = 0
-    oob_fill: int = 0
+    A field is None if the log that it came from left it out.
+    """
+
+    dtype: int | None
+    address: int | None
+    shape: tuple[int, ...] | None
+    strides: tuple[int, ...] | None
+    box: tuple[int, ...] | None
+    element_strides: tuple[int, ...] | None
+    interleave: int | None = 0
+    swizzle: int | None = 0
+    l2_promotion: int | None = 0
+    oob_fill: int | None = 0
+
+
+NOTHING = Descriptor._make(None for _ in Descriptor._fields)
+
+
+def absent(descriptor: Descriptor) -> tuple[str, ...]:
+    return tuple(name for name, value in descriptor._asdict().items() if value is None)
 
 
 def unknown_enumerations(descriptor: Descriptor) -> list[str]:
-    return [name for name in NAMES if not 0 <= getattr(descriptor, name) < len(NAMES[name])]
+    return [x for x in NAMES if not 0 <= (getattr(descriptor, x) or 0) < len(NAMES[x])]
 
 
-def box_bytes(descriptor: Descriptor) -> int:
-    """The size of the box as the driver reckons it, which rounds each axis down."""
-    steps = zip(descriptor.box, descriptor.element_strides, strict=True)
-    return math.prod(size // step for size, step in steps) * TYPES[descriptor.dtype].bits // 8
+def box_bytes(d: Descriptor) -> int:
+    """The size of the box as the driver reckons it, which rounds each axis down. 0 if unknown."""
+    if d.dtype is None or not d.box or not d.element_strides or min(d.element_strides) < 1:
+        return 0
+    steps = zip(d.box, d.element_strides, strict=True)
+    return math.prod(size // step for size, step in steps) * TYPES[d.dtype].bits // 8
+
+
+def begins_like_one(data: bytes) -> bool:
+    """With an aligned pointer and a possible rank, as one hash in 50,000 does."""
+    address, flags = int.from_bytes(data[:8], "little"), int.from_bytes(data[8:12], "little")
+    pointer = 2**20 <= address < 2**ADDRESS_BITS and address % 16 == 0
+    return len(data) >= 16 and pointer and flags & 15 == 0 and flags >> 4 & 7 < MAX_RANK
 
 
 def decode(data: bytes) -> Descriptor:

@@ -4,29 +4,32 @@ import json
 import textwrap
 from typing import Any
 
-from hazardbook.tma.descriptor import NAMES, Descriptor, compare
-from hazardbook.tma.reading import Sighting
-from hazardbook.tma.rules import accepted
+from hazardbook.tma.descriptor import NAMES, NOTHING, Descriptor, compare
+from hazardbook.tma.rules import accepted, caveats, untried
+from hazardbook.tma.sightings import Sighting
 
 STACK_WINDOW, PAGE = 16 << 20, 4096
 
 
 def as_json(sightings: list[Sighting]) -> str:
-    """An object to a line, so that the output can be read again."""
-    objects = (
-        seen.descriptor._asdict()
-        | {
-            "accepted": accepted(seen.descriptor),
-            "causes": list(dict.fromkeys(cause.id for cause in seen.causes)),
-        }
-        for seen in sightings
-    )
-    return "[\n" + ",\n".join(map(json.dumps, objects)) + "\n]"
+    """An object to a line."""
+    return "[\n" + ",\n".join(json.dumps(_as_object(seen)) for seen in sightings) + "\n]"
+
+
+def _as_object(seen: Sighting) -> dict[str, Any]:
+    legal = accepted(seen.descriptor)
+    extras = {"missing": seen.missing, "caveats": caveats(seen.descriptor)}
+    return {
+        **seen.descriptor._asdict(),
+        "accepted": None if legal and seen.missing else legal,
+        "causes": list(dict.fromkeys(cause.id for cause in seen.causes)),
+        **{key: value for key, value in extras.items() if value},
+    }
 
 
 def as_text(sightings: list[Sighting]) -> str:
     parts = [_describe(number, seen) for number, seen in enumerate(sightings, start=1)]
-    if len(sightings) == 2:
+    if len(sightings) == 2 and not any(seen.missing for seen in sightings):
         parts.append(differences(*(seen.descriptor for seen in sightings)))
     return "\n\n".join(parts)
 
@@ -49,9 +52,10 @@ def show(name: str, value: Any) -> str:
 
 def _describe(number: int, seen: Sighting) -> str:
     heading = f"Descriptor {number}" + f", seen {seen.count:,} times" * (seen.count > 1)
-    fields = [f"  {name:<16} {show(name, v)}" for name, v in seen.descriptor._asdict().items()]
-    legal = accepted(seen.descriptor)
-    paragraphs = [f"The driver {'accepts' if legal else 'refuses'} these arguments."]
+    heading += " (axis 0 first)" * (seen.descriptor != NOTHING)
+    given = {name: v for name, v in seen.descriptor._asdict().items() if v is not None}
+    fields = [f"  {name:<16} {show(name, value)}" for name, value in given.items()]
+    paragraphs = [_verdict(seen), *caveats(seen.descriptor)]
     paragraphs += [f"{cause.id}: {cause.what}. {cause.advice}" for cause in seen.causes]
     if not seen.causes:
         paragraphs += _where_else_to_look(seen.location)
@@ -59,7 +63,19 @@ def _describe(number: int, seen: Sighting) -> str:
         textwrap.fill(text, 96, initial_indent="  ", subsequent_indent="    ")
         for text in paragraphs
     )
-    return "\n".join([heading + " (axis 0 first)", *fields, *wrapped])
+    return "\n".join([heading, *fields, *wrapped])
+
+
+def _verdict(seen: Sighting) -> str:
+    if seen.descriptor == NOTHING:
+        return "All of its fields are missing."
+    missing = f"Missing: {', '.join(seen.missing)}. " * bool(seen.missing)
+    legal = accepted(seen.descriptor)
+    if legal and missing:
+        return missing + "The other fields break no rule."
+    if untried(seen.descriptor):
+        return missing + f"These arguments {'keep' if legal else 'break'} the documented rules."
+    return missing + f"The driver {'accepts' if legal else 'refuses'} these arguments."
 
 
 def _where_else_to_look(location: int | None) -> list[str]:

@@ -1,9 +1,13 @@
-"""What the driver refuses. Where that departs from its documentation, the driver is followed."""
+"""What the driver refuses. Where that departs from its documentation, the driver is followed.
+
+A rule is skipped if a field that it needs is missing.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from hazardbook.tma.descriptor import (
+    ADDRESS_BITS,
     MAX_RANK,
     NAMES,
     TYPES,
@@ -13,9 +17,9 @@ from hazardbook.tma.descriptor import (
 )
 
 LARGEST_BOX_BYTES = 233_472  # undocumented: the shared memory of a Hopper SM
-ADDRESS_BITS = 57  # undocumented
 FLOATS = range(6, 13)
-PADDED = (14, 15)  # Blackwell's packed types with gaps
+PACKED, PADDED = (13, 14, 15), (14, 15)  # Blackwell's types, and those of them with gaps
+NEWER_LIMIT = "CUDA 13.5's header limits an extent to 2^31"
 
 
 class Cause(NamedTuple):
@@ -29,15 +33,38 @@ def accepted(descriptor: Descriptor) -> bool:
     return next(violations(descriptor), None) is None
 
 
-def require_equal_ranks(d: Descriptor) -> None:
-    rank = len(d.shape)
-    if (len(d.box), len(d.element_strides), len(d.strides)) != (rank, rank, max(0, rank - 1)):
+def untried(d: Descriptor) -> bool:
+    return d.dtype in PACKED
+
+
+def past_newer_limit(d: Descriptor) -> Cause | None:
+    for axis, extent in enumerate(d.shape or ()):
+        if 2**31 < extent <= 2**32:
+            what = f"axis {axis} has extent {extent}. Driver 580 takes that, but {NEWER_LIMIT}"
+            return Cause("extent-too-large", what, "Split the axis, or look for a negative size.")
+    return None
+
+
+def caveats(d: Descriptor) -> list[str]:
+    """Why a driver other than the one we observed might answer differently."""
+    notes = ["Packed types need Blackwell, and we have tried none on a driver."] * untried(d)
+    return notes + [f"{NEWER_LIMIT}, so a newer driver may refuse this."] * bool(
+        past_newer_limit(d)
+    )
+
+
+def require_equal_ranks(d: Descriptor) -> int | None:
+    """Returns the rank, unless no field shows it."""
+    ranks = {len(axes) for axes in (d.shape, d.box, d.element_strides) if axes is not None}
+    if d.strides is not None and (d.strides or ranks != {0}):
+        ranks.add(len(d.strides) + 1)
+    if len(ranks) > 1:
         raise ValueError("box and element_strides need a value for each axis, strides one fewer")
+    return min(ranks, default=None)
 
 
 def violations(d: Descriptor) -> Iterator[Cause]:
-    require_equal_ranks(d)
-    rank = len(d.shape)
+    rank = require_equal_ranks(d)
     for name in (unknown := unknown_enumerations(d)):
         what = f"{name} is {getattr(d, name)}, which names nothing"
         yield Cause(
@@ -45,38 +72,37 @@ def violations(d: Descriptor) -> Iterator[Cause]:
         )
     if unknown:
         return
-    if not (lowest := 3 if d.interleave else 1) <= rank <= MAX_RANK:
+    if rank is not None and not (lowest := 3 if d.interleave else 1) <= rank <= MAX_RANK:
         what = f"the rank is {rank}, and must be from {lowest} to {MAX_RANK}"
         yield Cause(
             "bad-rank", what + " when interleaved" * bool(d.interleave), "Merge or add axes."
         )
-    if d.oob_fill and d.dtype not in FLOATS:
+    if d.oob_fill and d.dtype is not None and d.dtype not in FLOATS:
         what = f"NaN fill is asked for, but the type is {TYPES[d.dtype].name}"
         yield Cause("nan-fill", what, "Fill with zero, or use a floating-point type.")
     alignment = 32 if d.interleave == 2 or d.dtype in PADDED else 16
-    yield from _address(d, alignment)
+    yield from _address(d.address or 0, alignment)
     yield from _extents(d)
     yield from _strides(d, alignment)
-    if rank:
-        yield from _box(d)
-        yield from _packing(d)
+    yield from _box(d)
+    yield from _packing(d)
 
 
-def _address(d: Descriptor, alignment: int) -> Iterator[Cause]:
-    if offset := d.address % alignment:
+def _address(address: int, alignment: int) -> Iterator[Cause]:
+    if offset := address % alignment:
         yield Cause(
             "address-alignment",
             f"the address is {offset} bytes past a multiple of {alignment}",
             "This is usually a view that starts part of the way into a row. Copy it, or describe "
             "the whole tensor and move the offset into the coordinates.",
         )
-    if not 0 <= d.address < 2**ADDRESS_BITS:
-        what = f"the address {d.address:#x} has more than {ADDRESS_BITS} bits"
+    if not 0 <= address < 2**ADDRESS_BITS:
+        what = f"the address {address:#x} has more than {ADDRESS_BITS} bits"
         yield Cause("address-too-large", what, "The pointer is probably not initialised.")
 
 
 def _extents(d: Descriptor) -> Iterator[Cause]:
-    for axis, extent in enumerate(d.shape):
+    for axis, extent in enumerate(d.shape or ()):
         if extent == 0:
             yield Cause(
                 "zero-extent",
@@ -84,12 +110,12 @@ def _extents(d: Descriptor) -> Iterator[Cause]:
                 "The tensor is empty, as with a batch that has no tokens. Skip the launch.",
             )
         elif not 0 < extent <= 2**32:
-            what = f"axis {axis} has extent {extent}, and the most is 2^32"
+            what = f"axis {axis} has extent {extent}, and the most is 2^32 ({NEWER_LIMIT})"
             yield Cause("extent-too-large", what, "Split the axis, or look for a negative size.")
 
 
 def _strides(d: Descriptor, alignment: int) -> Iterator[Cause]:
-    for axis, stride in enumerate(d.strides, start=1):
+    for axis, stride in enumerate(d.strides or (), start=1):
         if not 0 <= stride < 2**40:
             what = f"axis {axis} has stride {stride}, which is not below 2^40"
             yield wrapped_stride(d, axis) or Cause("stride-too-large", what, "Is it initialised?")
@@ -99,22 +125,28 @@ def _strides(d: Descriptor, alignment: int) -> Iterator[Cause]:
                 f"axis {axis} has a stride of {stride} bytes, not a multiple of {alignment}",
                 "The axis has extent 1, so a framework may give it any stride, but the driver "
                 "checks it all the same. Replace it with an aligned one."
-                if d.shape[axis] == 1
+                if d.shape and d.shape[axis] == 1
                 else f"Pad the axis below it to a multiple of {alignment} bytes.",
             )
 
 
 def wrapped_stride(d: Descriptor, axis: int) -> Cause | None:
     """Recognise a count of elements that overflowed an int32 on its way to becoming bytes."""
-    bits, stride = TYPES[d.dtype].bits, d.strides[axis - 1]
+    assert d.strides
+    bits = 64 if d.dtype is None else TYPES[d.dtype].bits  # the widest can wrap the farthest
+    stride, advice = d.strides[axis - 1], "Compute strides in 64 bits."
     period = 2**32 * bits // 8
     # Sign-extended, it lands under 2^64. CUTLASS multiplies by bits and divides by 8: under 2^61.
     negatives = [stride - top for top in (0, 2**61, 2**64) if -period // 2 <= stride - top < 0]
-    packed = d.shape[axis - 1] * (d.strides[axis - 2] if axis > 1 else bits // 8)
+    if d.dtype is None:
+        what = f"axis {axis} has stride {stride}, which is an int32 that wrapped to below zero"
+        return Cause("stride-overflow", what, advice) if negatives else None
+    shape = d.shape or (0,) * (axis + 1)
+    packed = shape[axis - 1] * (d.strides[axis - 2] if axis > 1 else bits // 8)
     value = negatives[0] if negatives else stride
     if (
         value
-        and d.shape[axis] > bool(not negatives)
+        and shape[axis] > bool(not negatives)
         and packed > value
         and (packed - value) % period == 0
     ):
@@ -127,20 +159,23 @@ def wrapped_stride(d: Descriptor, axis: int) -> Cause | None:
         "stride-overflow",
         f"axis {axis} has stride {stride}, which is an int32 that wrapped to {value * 8 // bits} "
         f"elements. The stride that was meant is {meant * 8 // bits} elements, or {meant} bytes",
-        "Compute strides in 64 bits.",
+        advice,
     )
 
 
 def _box(d: Descriptor) -> Iterator[Cause]:
-    for axis, (size, step) in enumerate(zip(d.box, d.element_strides, strict=True)):
+    for axis, size in enumerate(d.box or ()):
         if size == 0:
             yield Cause("zero-box", f"the box is 0 on axis {axis}", "An unused axis takes 1.")
         elif not 0 < size <= 256:
             what = f"the box is {size} on axis {axis}, and the most is 256"
             yield Cause("box-too-large", what, "Use a smaller tile, or load it in several boxes.")
+    for axis, step in enumerate(d.element_strides or ()):
         if not 1 <= step <= 8:
             what = f"the element stride is {step} on axis {axis}, and must be from 1 to 8"
             yield Cause("element-stride", what, "Use 1 to take every element.")
+    if d.dtype is None or not d.box:
+        return
     row_bits = d.box[0] * TYPES[d.dtype].bits
     row = f"a row of the box (axis 0) is {row_bits / 8:g} bytes"
     if row_bits % 128:
@@ -148,21 +183,27 @@ def _box(d: Descriptor) -> Iterator[Cause]:
     if d.swizzle and not d.interleave and row_bits > 8 * (span := 16 << min(d.swizzle, 3)):
         what = f"{row}, more than the {span} of the {NAMES['swizzle'][d.swizzle]} swizzle"
         yield Cause("box-exceeds-swizzle", what, "Narrow the box, or use a wider swizzle or none.")
-    if min(d.element_strides) > 0 and (size := box_bytes(d)) > LARGEST_BOX_BYTES:
+    if (size := box_bytes(d)) > LARGEST_BOX_BYTES:
         what = f"the box holds {size} bytes, and the most is {LARGEST_BOX_BYTES}"
         yield Cause("box-exceeds-shared-memory", what, "Use a smaller box.")
 
 
 def _packing(d: Descriptor) -> Iterator[Cause]:
     """These are the documented rules. No card here could test them."""
+    if d.dtype not in PACKED:
+        return
     name, advice = TYPES[d.dtype].name, "See cuTensorMapEncodeTiled on packed types."
-    multiple = 128 if d.dtype in PADDED else 2 if TYPES[d.dtype].bits < 8 else 1
-    if d.shape[0] % multiple:
+    multiple = 128 if d.dtype in PADDED else 2
+    if d.shape and d.shape[0] % multiple:
         what = f"axis 0 has extent {d.shape[0]}, and {name} needs a multiple of {multiple}"
         yield Cause("packed-type", what, advice)
-    if d.dtype in PADDED and d.box[0] != 128:
+    if d.dtype in PADDED and d.box and d.box[0] != 128:
         yield Cause("packed-type", f"the box is {d.box[0]} on axis 0, and {name} needs 128", advice)
-    if d.dtype in PADDED and d.swizzle not in ((0, 3, 4) if d.dtype == 14 else (0, 3, 4, 6)):
+    if (
+        d.dtype in PADDED
+        and d.swizzle
+        and d.swizzle not in ((3, 4) if d.dtype == 14 else (3, 4, 6))
+    ):
         what = f"{name} cannot take the {NAMES['swizzle'][d.swizzle]} swizzle"
         yield Cause("packed-type", what, advice)
     if d.dtype == 15 and d.interleave:

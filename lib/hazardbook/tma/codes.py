@@ -1,0 +1,66 @@
+"""The driver's error codes, and how programs spell them."""
+
+import re
+
+INVALID_VALUE, NOT_SUPPORTED, UNKNOWN = 1, 801, 999
+# Each code has its name after CUDA_ERROR_, and the telling part of the driver's words for it.
+# The sticky ones are those that cuda.h says end the context, and the two uncorrectable errors.
+STICKY = {
+    214: ("ECC_UNCORRECTABLE", "uncorrectable ECC error"),
+    220: ("NVLINK_UNCORRECTABLE", "uncorrectable NVLink error"),
+    226: ("CONTAINED", "invalid access of peer GPU memory"),
+    700: ("ILLEGAL_ADDRESS", "illegal memory access"),
+    702: ("LAUNCH_TIMEOUT", "launch timed out"),
+    710: ("ASSERT", "device-side assert"),
+    714: ("HARDWARE_STACK_ERROR", "hardware stack error"),
+    715: ("ILLEGAL_INSTRUCTION", "illegal instruction"),
+    716: ("MISALIGNED_ADDRESS", "misaligned address"),
+    717: ("INVALID_ADDRESS_SPACE", "operation not supported on global/shared address space"),
+    718: ("INVALID_PC", "invalid program counter"),
+    719: ("LAUNCH_FAILED", "unspecified launch failure"),
+    721: ("TENSOR_MEMORY_LEAK", "tensor memory not completely freed"),
+    810: ("MPS_CLIENT_TERMINATED", "MPS client has been terminated"),
+    911: ("EXTERNAL_DEVICE", "external entity"),
+}
+NO_CONTEXT = {
+    3: ("NOT_INITIALIZED", "initialization error"),
+    4: ("DEINITIALIZED", "driver shutting down"),
+    201: ("INVALID_CONTEXT", "invalid device context"),
+}
+KNOWN = {
+    **STICKY,
+    **NO_CONTEXT,
+    INVALID_VALUE: ("INVALID_VALUE", "invalid argument"),
+    2: ("OUT_OF_MEMORY", "out of memory"),
+    NOT_SUPPORTED: ("NOT_SUPPORTED", "not supported"),
+    UNKNOWN: ("UNKNOWN", "unknown error"),
+}
+BY_NAME = {f"CUDA_ERROR_{name}": code for code, (name, _) in KNOWN.items()}
+
+# The number may run into the date of another line, but not into other digits.
+NUMBER = re.compile(
+    r"(?:^\s*\w+: |^[\s:=.(`*]*|\b(?:CUresult|code|error|status|result|rc|due to)[\s:=]+)"
+    r"([1-9]\d{0,2})(?:(?=20\d\d-\d\d-)|(?![-:.,()]*\d|D\b))"
+)
+NAME = re.compile(r"CUDA_ERROR_[A-Z_]+")
+OTHER_WORDS = re.compile(r"\s*due to ([\w /-]{1,80})")
+
+Code = int | str
+
+
+def code_in(text: str) -> Code | None:
+    """The code in what follows "Failed to ...", or its words if we know no number for them."""
+    if number := NUMBER.search(text):
+        return int(number[1])
+    if name := NAME.search(text):
+        return BY_NAME.get(name[0], name[0])
+    for code, (_, words) in KNOWN.items():
+        if words.lower() in text.lower():
+            return code
+    other = OTHER_WORDS.match(text)
+    return other[1].strip() if other else None
+
+
+def spell(code: Code) -> str:
+    known = isinstance(code, int) and KNOWN.get(code)
+    return f"error {code} ({known[1]})" if known else f"error {code!r}"

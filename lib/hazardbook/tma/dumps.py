@@ -1,0 +1,98 @@
+"""A descriptor's bytes, as a debugger dumps them or as hex digits."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from hazardbook.tma.descriptor import SIZE, begins_like_one, decode
+from hazardbook.tma.sightings import Tally
+
+DUMP = re.compile(r"0x([0-9a-fA-F]{1,16})(?: *<.{0,4000}?>)?:((?:[ \t]+0x[0-9a-fA-F]+)+)")
+HEX = re.compile(
+    r"""\n[ \t>`"'\ufeff]*+(?:0[xX])?([0-9a-fA-F]++(?: [0-9a-fA-F]{2,}+)*+)[ \t`"',\\]*+(?![^\n])"""
+)
+DIGITS = 2 * SIZE
+LONGEST_HASH = 64  # digits, of the common kinds
+
+
+class DumpReader:
+    """The lines of `x/32x` or its like. They belong together when their addresses follow on."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._data, self._address, self._line = b"", 0, 0
+
+    def feed(self, block: str, first_line: int) -> None:
+        for line, match in _numbered(DUMP, block, first_line):
+            address, words = int(match[1], 16), match[2].split()
+            if address != self._address + len(self._data):
+                self.finish()
+                self._data, self._address = b"", address
+            if len({len(word) for word in words}) == 1 and len(words[0]) in (4, 6, 10, 18):
+                self._data += b"".join(bytes.fromhex(word[2:])[::-1] for word in words)
+            self._line = line
+            while len(self._data) >= SIZE:
+                try:
+                    _add(self._tally, self._data[:SIZE], line, self._address)
+                except ValueError as error:
+                    self._tally.refuse(line, error)
+                self._data, self._address = self._data[SIZE:], self._address + SIZE
+
+    def finish(self) -> None:
+        if begins_like_one(self._data):
+            self._tally.refuse(self._line, f"a dump ends after {len(self._data)} of {SIZE} bytes")
+
+
+class HexReader:
+    """256 digits, on a line or on several in a row. Most hex in a log is something else."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._rows: deque[tuple[int, str]] = deque()  # consecutive lines, with their digits
+        self._digits = ""
+
+    def feed(self, block: str, first_line: int) -> None:
+        for line, match in _numbered(HEX, "\n" + block, first_line):
+            if self._rows and line != self._rows[-1][0] + 1:
+                self.finish()
+            self._rows.append((line, digits := match[1].replace(" ", "")))
+            self._digits += digits
+            while len(self._digits) >= DIGITS:
+                self._take_first_rows()
+
+    def finish(self) -> None:
+        while self._rows:
+            self._take_first_rows()
+
+    def _take_first_rows(self) -> None:
+        """All the rows if they are a descriptor, and otherwise the first."""
+        (line, first), digits = self._rows[0], self._digits
+        try:
+            if len(digits) != DIGITS:
+                raise ValueError(f"a descriptor has {DIGITS} hex digits, not {len(digits)}")
+            _add(self._tally, bytes.fromhex(digits), line)
+        except ValueError as error:
+            zero_tail = len(first) == DIGITS and first.endswith("0" * 64)
+            if zero_tail or (
+                len(digits) > LONGEST_HASH and begins_like_one(bytes.fromhex(digits[:32]))
+            ):
+                self._tally.refuse(line, error)
+            self._rows.popleft()
+            self._digits = digits[len(first) :]
+        else:
+            self._rows.clear()
+            self._digits = ""
+
+
+def _add(tally: Tally, data: bytes, line: int, location: int | None = None) -> None:
+    seen = tally.add(decode(data), line)
+    seen.data, seen.location = data, seen.location or location
+
+
+def _numbered(
+    pattern: re.Pattern[str], block: str, line: int
+) -> Iterator[tuple[int, re.Match[str]]]:
+    counted = 0
+    for match in pattern.finditer(block):
+        line, counted = line + block.count("\n", counted, match.start()), match.start()
+        yield line, match

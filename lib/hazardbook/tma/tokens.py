@@ -1,0 +1,169 @@
+"""The labelled values on a line of a log, wherever they stand in it."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from hazardbook.tma.codes import code_in
+from hazardbook.tma.descriptor import NAMES
+
+START, ERROR = "start", "error"
+# Each printer's labels, with the slots that they fill. A shared label is under its first printer.
+# The slot all_strides begins with the innermost axis, which the driver is not given.
+PRINTERS = {
+    "CUTLASS": {
+        "TMA Desc Addr": START,
+        "format": "dtype",
+        "dim": "rank",
+        "gmem_address": "address",
+        "globalDim": "shape",
+        "globalStrides": "all_strides",
+        "boxDim": "box",
+        "elementStrides": "element_strides",
+        "interleave": "interleave",
+        "swizzle": "swizzle",
+        "l2Promotion": "l2_promotion",
+        "oobFill": "oob_fill",
+    },
+    "TileLang": {"globalStridesRaw": "all_strides", "cudaGlobalStrides": "strides"},
+    "FlashInfer": {
+        "tmaFormat": "dtype",
+        "gmem": "address",
+        "Shape": "shape",
+        "Stride": "strides",
+        "tileShapes": "box",
+        "tileStrides": "element_strides",
+        "swizzleType": "swizzle",
+    },
+    "Triton": {
+        "elemType": "dtype",
+        "global_address": "address",
+        "shape": "shape",
+        "strides": "strides",
+        "blockSize": "box",
+        "fill": "oob_fill",
+    },
+    "ThunderKittens": {
+        "tma_format": "dtype",
+        "tma_dim": "rank",
+        "global_addr": "address",
+        "gmem_shape": "shape",
+        "gmem_stride": "strides",
+        "smem_shape": "box",
+        "smem_stride": "element_strides",
+        "tma_interleave": "interleave",
+        "tma_swizzle": "swizzle",
+        "tma_l2Promotion": "l2_promotion",
+        "tma_oobFill": "oob_fill",
+    },
+}
+LABELS = {label: (name, slot) for name, slots in PRINTERS.items() for label, slot in slots.items()}
+LISTS = ("shape", "all_strides", "strides", "box", "element_strides")
+# These turn up in any log, so by themselves they are no sign of a record.
+EVERYDAY = {
+    *("format", "dim", "interleave", "swizzle", "gmem", "Shape", "Stride", "shape", "strides"),
+    *("blockSize", "fill", "elemType", "global_addr", "gmem_shape", "smem_shape"),
+}
+LONGEST_VALUE = 200
+COLUMN = 15  # where CUTLASS and TileLang put a value
+
+FAILURE = (
+    r"(?:Error: )?[Ff]ailed to (?:initiali[sz]e|create|encode) (?:the )?"
+    r"(?:(?:TMA|tensor map) descriptors?|TMA tensor map)"
+    r"|Invalid TMA descriptor arguments"
+    r"|Error in \w+ TMA descriptor creation"
+    r"|cuTensorMapEncode\w+(?: \([^)]{0,80}\)| of \w+| for \w+)? failed"
+)
+# A line with none of these has no token, and looking for them is far quicker than the pattern.
+HINTS = (
+    "TMA",
+    "ensor map",
+    "cuTensorMap",
+    *(label for label in LABELS if not any(x in label for x in LABELS if x != label)),
+)
+LABEL = re.compile(rf"{FAILURE}|{'|'.join(sorted(LABELS, key=len, reverse=True))}")
+SOURCE_CODE = re.compile(r'[\s:]*(?:" *<<|%[ds]|\{\w*\})')
+
+_GAP = r"""(?:\\?["'])?(?:[\s:=|`*]+(?:\\?["'])?|(?=\())"""
+_NUMBER = r"(?:0|[1-9]\d{0,19})(?![-:.]?\d|x)"
+_HEX = r"0[xX](?:[0-9a-f]{1,16}(?![0-9a-zX])|[0-9A-F]{1,16}(?!\w))(?![-:.]\d|\.\.|…|\?|\*\*\*)"
+SCALAR = re.compile(rf"{_GAP}({_NUMBER}|CU_TENSOR_MAP_\w+)")
+POINTER = re.compile(rf"{_GAP}({_HEX}|{_NUMBER}|\(nil\)|nullptr)")
+# ThunderKittens puts the array's address first, and an early TileLang prints nothing else.
+BRACKETED = re.compile(rf"{_GAP}(?:\d{{9,}} )?([(\[](?:\s*{_NUMBER}\s*,?){{0,5}}[)\]]|{_HEX})")
+SPACED = re.compile(rf":((?:\s+{_NUMBER}){{1,5}}|\s*$)")
+CUT_SHORT = re.compile(rf"{_GAP}[(\[][\d, ]*$")
+STRAY_DIGITS = re.compile(r"[(),]*\d[\d(),xa-f]*\s*")
+ONLY_DIGITS = re.compile(r"(?!.*xx):?(?:\s+[\d(),][\d(),xa-f ]*)?\s*")
+ENUMERATOR = re.compile(r"CU_TENSOR_MAP_(?:DATA_TYPE|INTERLEAVE|SWIZZLE|L2_PROMOTION(?:_L2)?)_")
+
+
+class Token(NamedTuple):
+    label: str
+    slot: str
+    printer: str
+    value: Any  # None if the printer or the reporter left it out
+    garbled: bool  # another process's digits are in it
+    telling: bool  # only a record would say this
+    aligned: bool  # with CUTLASS's column
+    rest: str  # what follows the value, up to the next label
+
+
+def tokens(line: str) -> Iterator[tuple[int, Token]]:
+    """Each token, with the place where it begins."""
+    found = [match for match in LABEL.finditer(line) if not _within_a_word(match)]
+    ends = [match.start() for match in found[1:]] + [len(line)]
+    for match, end in zip(found, ends, strict=False):
+        after = line[match.end() : match.end() + LONGEST_VALUE]
+        own = after[: end - match.end()]
+        if token := _field(match[0], own) if match[0] in LABELS else _error(after, own):
+            yield match.start(), token
+
+
+def _within_a_word(match: re.Match[str]) -> bool:
+    before = match.string[match.start() - 1 : match.start()]
+    return match[0] in LABELS and (before == "_" or (before.isalpha() and match[0] in EVERYDAY))
+
+
+@lru_cache(1024)
+def _error(text: str, rest: str) -> Token | None:
+    if SOURCE_CODE.match(text):
+        return None
+    return Token(ERROR, ERROR, "", code_in(text), False, True, False, rest)
+
+
+@lru_cache(1024)
+def _field(label: str, text: str) -> Token | None:
+    printer, slot = LABELS[label]
+    telling = label not in EVERYDAY
+    aligned = len(label + text) - len(text.lstrip(" ")) == COLUMN and text[:1] == " "
+    if SOURCE_CODE.match(text):
+        return None
+    if slot == START or (slot in LISTS and CUT_SHORT.match(text)):
+        return Token(label, slot, printer, None, False, telling and slot == START, aligned, text)
+    if not (match := _pattern(slot, printer).match(text)):
+        garbled = Token(label, slot, printer, None, True, telling and aligned, aligned, "")
+        return garbled if ONLY_DIGITS.fullmatch(text) else None
+    if match[1].startswith("[") and printer == "CUTLASS":
+        printer = "TileLang"
+    rest = text[match.end() :]
+    strays = bool(STRAY_DIGITS.fullmatch(rest))
+    return Token(label, slot, printer, _value(slot, match[1]), strays, telling, aligned, rest)
+
+
+def _pattern(slot: str, printer: str) -> re.Pattern[str]:
+    if slot in LISTS:
+        return SPACED if printer == "FlashInfer" else BRACKETED
+    return POINTER if slot == "address" else SCALAR
+
+
+def _value(slot: str, text: str) -> int | tuple[int, ...] | None:
+    if slot in LISTS:
+        return None if "x" in text.lower() else tuple(map(int, re.findall(r"\d+", text)))
+    if text[0].isdigit():
+        return int(text, 0)
+    if slot == "address" or text.endswith("_NONE"):
+        return 0
+    names, name = [x.upper() for x in NAMES.get(slot, ())], ENUMERATOR.sub("", text)
+    return names.index(name) if name in names else None

@@ -38,6 +38,7 @@ def test_dumps_hex_and_json(lines):
         "".join(gdb(4, 4)[:5]),
         BYTES.hex()[:-2],
         "00" * 128,
+        pytest.param('{"element_strides":' * 2000, id="nested"),
         BYTES.hex().replace("1f1f", "1f0f"),
         textwrap.fill(BYTES.hex()[:-64], 64),
         json.dumps(GOOD._asdict())[:-9],
@@ -49,7 +50,7 @@ def test_a_damaged_one_is_counted_and_its_neighbour_read(line):
     assert read([line, "\n"], cutlass()) == ([GOOD], 1)
 
 
-@pytest.mark.parametrize("width", [8, 32, 50, 60, 64, 79, 128, 255])
+@pytest.mark.parametrize("width", [16, 32, 50, 60, 64, 79, 128, 255])
 def test_hex_may_be_broken_over_lines(width):
     broken = textwrap.fill(BYTES.hex(), width) + "\n"
     found = reading(HASHES, broken, broken, HASHES)
@@ -63,6 +64,7 @@ def test_hex_may_be_broken_over_lines(width):
         HASHES[1] * 4,
         ("0" * 40 + "\n") * 3,
         "1 " + "0 " * 140,
+        "".join(f"{1000 * n}\n" for n in range(500)),
         "0x7ffc1000:\t0x00000001\t0x00000002\n",
         '{"dtype": "float16", "address": 4096, "shape": [4, 8], "strides": [8, 1]}',
         "INFO format 2, dim 4096, swizzle 128\nShape: 4 0\nStride: 3\n",

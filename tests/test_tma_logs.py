@@ -182,11 +182,19 @@ def test_junk_past_an_unknown_rank_is_not_blamed():
         ("gmem_address   0x7f0000001000error: killed\n", "address"),
         ("boxDim         0x7ffc00002e38\n", "box"),
         ("boxDim         (64,1\n", "box"),
+        ("boxDim         \n", "box"),
     ],
 )
 def test_a_value_that_is_hidden_or_cut_is_missing(line, missing):
     (seen,) = reading(line if x[:6] == line[:6] else x for x in cutlass()).sightings
     assert seen.missing == (missing,) and is_part_of(seen, GOOD)
+
+
+@pytest.mark.parametrize("printer", PRINTERS)
+def test_a_null_pointer_and_a_single_axis(printer):
+    line = GOOD._replace(address=0, shape=(64,), strides=(), box=(64,), element_strides=(1,))
+    text = re.sub(r"Stride: 7.*", "Stride: ", "".join(printer(line))).replace("0x0", "(nil)")
+    assert codes(text) == [(line, [700])]
 
 
 def test_enumerations_by_name():
@@ -210,7 +218,8 @@ def test_deepgemm_prints_its_arguments_before_every_call():
 def test_a_record_across_two_blocks():
     text = "".join(cutlass())
     for before in range(0, len(text), 29):
-        assert codes("\n" * (BLOCK - before), text) == [(GOOD, [700])]
+        chatter = ("INFO shape=[4, 8]\n" * 100).ljust(BLOCK - before, "\n")
+        assert codes(chatter, text.partition("\n")[2]) == [(GOOD, [700])]
     (seen,) = reading(json.dumps({"message": text * 2000})).sightings
     assert (seen.descriptor, seen.count) == (GOOD, 2000)
 

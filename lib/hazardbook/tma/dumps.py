@@ -12,7 +12,7 @@ HEX = re.compile(
     r"""\n[ \t>`"'\ufeff]*+(?:0[xX])?([0-9a-fA-F]++(?: [0-9a-fA-F]{2,}+)*+)[ \t`"',\\]*+(?![^\n])"""
 )
 DIGITS = 2 * SIZE
-LONGEST_HASH = 64  # digits, of the common kinds
+SHORTEST_ROW = 16  # digits; anything narrower is a column of numbers
 
 
 class DumpReader:
@@ -55,8 +55,10 @@ class HexReader:
         for line, match in _numbered(HEX, "\n" + block, first_line):
             if self._rows and line != self._rows[-1][0] + 1:
                 self.finish()
-            self._rows.append((line, digits := match[1].replace(" ", "")))
-            self._digits += digits
+            digits = match[1].replace(" ", "")
+            if self._rows or len(digits) >= SHORTEST_ROW:
+                self._rows.append((line, digits))
+                self._digits += digits
             while len(self._digits) >= DIGITS:
                 self._take_first_rows()
 
@@ -72,16 +74,21 @@ class HexReader:
                 raise ValueError(f"a descriptor has {DIGITS} hex digits, not {len(digits)}")
             _add(self._tally, bytes.fromhex(digits), line)
         except ValueError as error:
-            zero_tail = len(first) == DIGITS and first.endswith("0" * 64)
-            if zero_tail or (
-                len(digits) > LONGEST_HASH and begins_like_one(bytes.fromhex(digits[:32]))
-            ):
+            if _resembles_a_descriptor(digits, first):
                 self._tally.refuse(line, error)
             self._rows.popleft()
             self._digits = digits[len(first) :]
         else:
             self._rows.clear()
             self._digits = ""
+
+
+def _resembles_a_descriptor(digits: str, first_row: str) -> bool:
+    """Unused axes and the last 48 bytes are zeros, of which a hash has no long run."""
+    if len(first_row) == DIGITS and first_row.endswith("0" * 64):
+        return True
+    long_enough = len(first_row) >= SHORTEST_ROW and len(digits) > 64
+    return long_enough and "0" * 16 in digits and begins_like_one(bytes.fromhex(digits[:32]))
 
 
 def _add(tally: Tally, data: bytes, line: int, location: int | None = None) -> None:

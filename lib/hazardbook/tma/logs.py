@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from hazardbook.tma.descriptor import NOTHING
 from hazardbook.tma.sightings import Tally
-from hazardbook.tma.tokens import ERROR, HINTS, LABEL, Token, tokens
-from hazardbook.tma.writers import Placed, Writer
+from hazardbook.tma.tokens import ERROR, EVERYDAY, HINTS, LABEL, TELLING, Token, tokens
+from hazardbook.tma.writers import MAX_DOUBTFUL, Placed, Writer
 
 MAX_WRITERS = 10_000
 LONGEST_PREFIX = 500
 NEXT_OBJECT = re.compile(r"\}, ?\{")
-BREAK = re.compile(r"\\+[nr]|\r|#012|<br ?/?>")  # as JSON, syslog and HTML end a line
+BREAK = re.compile(r"\\{1,8}[nr]|\r|#012|<br ?/?>")  # as JSON, syslog and HTML end a line
 NOISE = re.compile(r"\[[0-9;]{1,12}m|&nbsp;")  # the first is a colour that lost its escape
 RANK = re.compile(
     r"""(?i)(?:rank|worker|pid|gpu|default|task|node|(?<![a-z\d])[tpde]p)[\s=:_"'-]*\d+"""
@@ -19,6 +20,7 @@ RANK = re.compile(
 )
 RANK_OR_COUNTER = re.compile(r"^\s*\d+: |\[\d+\]")
 CHANGEABLE = re.compile(r"\d|^\W*[a-f]+\W*$")
+VALUE_AHEAD = re.compile(r"""\w{0,12}[ \t\\"':=|`*]*(?:[\d()\[,&\r\n]|CU_|nullptr|$)""")
 DEEPGEMM = re.compile(
     r"Making TMA desc: global memory: (\d{1,20}) (\d{1,20}), shared memory: (\d{1,9}) (\d{1,9}), "
     r"outer stride: (-?\d{1,20}),.{0,40} elem size: (\d)(?:, pointer: (\d{1,20}))?"
@@ -51,21 +53,14 @@ class LogReader:
         for piece in BREAK.split(entry):
             if made := DEEPGEMM.search(piece):
                 self._deepgemm(made, line)
-            elif found := list(tokens(piece)):
-                before = piece[: found[0][0]][-LONGEST_PREFIX:]
-                prefix = ["" if CHANGEABLE.search(word) else word for word in before.split()]
-                accompanied = any(x.telling and x.slot != ERROR for _, x in found)
-                for _, token in found:
-                    who = self._who(before, token) or who
-                    self._writer(who + after).take(Placed(token, line, prefix, accompanied))
-                    before = token.rest * (token.label != "elemType")  # its "rank" is the tensor's
+                continue
+            for placed, named, numbers in _placed_tokens(piece):
+                who = (self._by_number(named, numbers, placed.token) if numbers else named) or who
+                self._writer(who + after).take(placed, line)
 
-    def _who(self, prefix: str, token: Token) -> Who:
-        who, numbers = tuple(RANK.findall(prefix)), RANK_OR_COUNTER.findall(prefix)
-        if not numbers:
-            return who
-        # A bare number is a rank, unless each line of a record has a new one.
-        numbered = (*who, *numbers)
+    def _by_number(self, who: Who, numbers: Who, token: Token) -> Who:
+        """A bare number is a rank, unless each line of a record has a new one."""
+        numbered = who + numbers
         new = numbered not in self._numbered
         previous = self._writers.get(self._previous)
         counted = new and self._counting and previous and previous.is_continued_by(token)
@@ -98,14 +93,35 @@ class LogReader:
         self._tally.add(descriptor, line)
 
 
+@lru_cache(64)  # a failure is often printed thousands of times
+def _placed_tokens(line: str) -> list[tuple[Placed, Who, Who]]:
+    """Each token, with the named ranks and the bare numbers that stand before it."""
+    if not (found := list(tokens(line))):
+        return []
+    before = line[: found[0][0]][-LONGEST_PREFIX:]
+    prefix = ["" if CHANGEABLE.search(word) else word for word in before.split()]
+    accompanied = any(token.telling and token.slot != ERROR for _, token in found)
+    placed = []
+    for _, token in found:
+        named, numbers = tuple(RANK.findall(before)), tuple(RANK_OR_COUNTER.findall(before))
+        placed.append((Placed(token, prefix, accompanied), named, numbers))
+        before = token.rest * (token.label != "elemType")  # Triton's "rank=" is the tensor's
+    return placed
+
+
 def _hinted_lines(block: str, first_line: int) -> Iterator[tuple[int, str]]:
     ends = set()
     for hint in HINTS:
-        end = 0
-        while (at := block.find(hint, end)) >= 0:
-            ends.add(end := block.find("\n", at) % (len(block) + 1))
+        at = 0
+        while (at := block.find(hint, at)) >= 0:
+            at += len(hint)
+            if hint not in EVERYDAY or VALUE_AHEAD.match(block, at):
+                ends.add(at := block.find("\n", at) % (len(block) + 1))  # or the block's end
+    wanted = sorted(ends)
+    if len(wanted) > 2 * MAX_DOUBTFUL and not any(word in block for word in TELLING):
+        del wanted[MAX_DOUBTFUL:-MAX_DOUBTFUL]  # only those at the edges can be a record's
     number, counted = first_line, 0
-    for end in sorted(ends):
+    for end in wanted:
         number, counted = number + block.count("\n", counted, end), end
         yield number, block[block.rfind("\n", 0, end) + 1 : end]
 

@@ -58,8 +58,11 @@ class ObjectReader:
                 record, size = json.JSONDecoder().raw_decode(
                     self._text[start : self._at + LONGEST_OBJECT]
                 )
-            except (ValueError, RecursionError):
+            except ValueError:
                 continue
+            except RecursionError:
+                self._tally.refuse(self._line, "it is nested too deeply")
+                return min(len(self._text), self._at + LONGEST_OBJECT)
             if start + size > self._at:
                 try:
                     self._tally.add(_descriptor(record), self._line)

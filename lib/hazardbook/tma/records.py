@@ -106,15 +106,15 @@ def part(records: list[Record]) -> tuple[list[Record], list[Record]]:
         alone.append(not awaited)
         resumes.append(next((slot for slot in record.tokens if slot != START), START) in awaited)
         awaited |= record.awaited
-    torn = not all(record.descriptor for record in records)
-    if not torn and not any(resumes):
+    if all(record.descriptor for record in records) and not any(resumes):
         return records, []
+    torn = any(record.torn for record in records)
     trusted: list[Record] = []
     mixed: list[Record] = []
     for i, record in enumerate(records):
         # Processes that cut in anywhere seldom trade places at the very same character, but those
         # that write whole lines often do so at the same line.
         later = resumes[i + 1 : i + 2] if torn else resumes[i + 1 :]
-        sound = record.is_as_printed and (alone[i] or not any(later))
+        sound = record.is_as_printed and (not any(later) or (alone[i] and not torn))
         (trusted if sound else mixed).append(record)
     return trusted, mixed

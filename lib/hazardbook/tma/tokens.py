@@ -75,13 +75,9 @@ FAILURE = (
     r"|Error in \w+ TMA descriptor creation"
     r"|cuTensorMapEncode\w+(?: \([^)]{0,80}\)| of \w+| for \w+)? failed"
 )
+TELLING = {"TMA", "ensor map", "cuTensorMap", *LABELS} - EVERYDAY
 # A line with none of these has no token, and looking for them is far quicker than the pattern.
-HINTS = (
-    "TMA",
-    "ensor map",
-    "cuTensorMap",
-    *(label for label in LABELS if not any(x in label for x in LABELS if x != label)),
-)
+HINTS = [x for x in TELLING | EVERYDAY if not any(y in x for y in TELLING | EVERYDAY if y != x)]
 LABEL = re.compile(rf"{FAILURE}|{'|'.join(sorted(LABELS, key=len, reverse=True))}")
 SOURCE_CODE = re.compile(r'[\s:]*(?:" *<<|%[ds]|\{\w*\})')
 
@@ -95,7 +91,7 @@ BRACKETED = re.compile(rf"{_GAP}(?:\d{{9,}} )?([(\[](?:\s*{_NUMBER}\s*,?){{0,5}}
 SPACED = re.compile(rf":((?:\s+{_NUMBER}){{1,5}}|\s*$)")
 CUT_SHORT = re.compile(rf"{_GAP}[(\[][\d, ]*$")
 STRAY_DIGITS = re.compile(r"[(),]*\d[\d(),xa-f]*\s*")
-ONLY_DIGITS = re.compile(r"(?!.*xx):?(?:\s+[\d(),][\d(),xa-f ]*)?\s*")
+ONLY_DIGITS = re.compile(r"(?!.*xx):?\s+[\d(),][\d(),xa-f ]*\s*")
 ENUMERATOR = re.compile(r"CU_TENSOR_MAP_(?:DATA_TYPE|INTERLEAVE|SWIZZLE|L2_PROMOTION(?:_L2)?)_")
 
 
@@ -126,7 +122,6 @@ def _within_a_word(match: re.Match[str]) -> bool:
     return match[0] in LABELS and (before == "_" or (before.isalpha() and match[0] in EVERYDAY))
 
 
-@lru_cache(1024)
 def _error(text: str, rest: str) -> Token | None:
     if SOURCE_CODE.match(text):
         return None
@@ -140,8 +135,8 @@ def _field(label: str, text: str) -> Token | None:
     aligned = len(label + text) - len(text.lstrip(" ")) == COLUMN and text[:1] == " "
     if SOURCE_CODE.match(text):
         return None
-    if slot == START or (slot in LISTS and CUT_SHORT.match(text)):
-        return Token(label, slot, printer, None, False, telling and slot == START, aligned, text)
+    if slot == START or (slot in LISTS and CUT_SHORT.match(text)) or (telling and text.isspace()):
+        return Token(label, slot, printer, None, False, slot == START, aligned, text)
     if not (match := _pattern(slot, printer).match(text)):
         garbled = Token(label, slot, printer, None, True, telling and aligned, aligned, "")
         return garbled if ONLY_DIGITS.fullmatch(text) else None

@@ -10,12 +10,11 @@ from hazardbook.tma.records import Record, part
 from hazardbook.tma.sightings import Tally
 from hazardbook.tma.tokens import ERROR, START, Token
 
-MAX_HELD = 256
+MAX_HELD, MAX_DOUBTFUL = 256, 32
 
 
 class Placed(NamedTuple):
     token: Token
-    line: int
     prefix: list[str]  # its words, with those that look like counters or hashes left empty
     accompanied: bool  # by a telling field, on the same line
 
@@ -31,19 +30,21 @@ class Writer:
         self._line = 0  # of the record's last token
         self._held: list[Record] = []  # until it is clear that they were not mixed
         self._open = 0  # how many of those have begun and not ended
-        self._doubtful: deque[Placed] = deque(maxlen=32)
+        self._doubtful: deque[tuple[Placed, int]] = deque(maxlen=MAX_DOUBTFUL)
         self._last: Placed | None = None  # of the tokens that were not doubtful
+        self._failed_at = -1  # the line of that token, if it was an error
 
-    def take(self, placed: Placed) -> None:
-        token, last = placed.token, self._last
-        if token.label == "Shape" and last and last.token.slot == ERROR:
-            token = token._replace(telling=placed.line == last.line + 1 and bool(token.value))
+    def take(self, placed: Placed, line: int) -> None:
+        token = placed.token
+        if token.label == "Shape" and token.value and line == self._failed_at + 1:
+            token = token._replace(telling=True)
         if token.telling or placed.accompanied:
-            self._admit_doubtful(placed)
-            self._add(token, placed.line)
-            self._last = placed
+            if self._doubtful:
+                self._admit_doubtful(placed)
+            self._add(token, line)
+            self._last, self._failed_at = placed, line if token.slot == ERROR else -1
         else:
-            self._doubtful.append(placed)
+            self._doubtful.append((placed, line))
 
     def is_continued_by(self, token: Token) -> bool:
         filled = [ERROR] if self._ended or not self._record else [*self._record.tokens]
@@ -51,7 +52,7 @@ class Writer:
 
     def take_code_of(self, other: "Writer") -> None:
         """If the last thing that it wrote was an error line with no record yet."""
-        if other._spare and other._last and other._last.line == other._spare[-1][0]:
+        if other._spare and other._failed_at == other._spare[-1][0]:
             self._ended = True
             self._spare.append(other._spare.pop())
 
@@ -65,7 +66,7 @@ class Writer:
         prefixes = [each.prefix for each in (self._last, following) if each]
         changing = not self._ended and len(prefixes) == 2 and prefixes[0] != prefixes[1]
         while self._doubtful:
-            token, line, prefix, _ = self._doubtful.popleft()
+            (token, prefix, _), line = self._doubtful.popleft()
             as_long = changing and len(prefix) == len(prefixes[0]) == len(prefixes[1])
             if token.aligned or as_long or prefix in prefixes:
                 self._add(token, line)

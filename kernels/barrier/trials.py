@@ -51,7 +51,7 @@ class Problem:
         if len(self.expected_rank) == self.rows:
             ranks_right = np.array_equal(self.rank.get(), self.expected_rank)
         else:  # too large to bring back
-            ranks_right = bool((self.rank == self.repeated(self.expected_rank)).all())
+            ranks_right = rig.same(self.rank, self.repeated(self.expected_rank))
         counts_right = np.array_equal(self.count.get(), self.expected_count)
         return "ok" if ranks_right and counts_right else "wrong"
 
@@ -171,7 +171,7 @@ def _read_and_scatter(problem: Problem, block_size: int) -> Row:
     grid, arguments = math.ceil(quads / (8 * block_size)), (problem.table, problem.rank)
     problem.rank.fill(-1)
     row = rig.time_ms(lambda: kernel((grid,), (block_size,), (*arguments, np.int64(quads))))
-    return row | {"outcome": "ok" if (problem.rank == problem.table).all() else "wrong"}
+    return row | {"outcome": "ok" if rig.same(problem.rank, problem.table) else "wrong"}
 
 
 def import_numba() -> None:

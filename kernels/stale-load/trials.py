@@ -241,7 +241,7 @@ def copy_speed(block_size: int, load: str) -> Row:
         kernel, facts = checked_kernel("copy", load)
         row = rig.time_ms(lambda: kernel((blocks,), (block_size,), (source, target)))
         row["sass"] = facts["sass"]
-    outcome = "ok" if (source == target).all() else "wrong"
+    outcome = "ok" if rig.same(source, target) else "wrong"
     return {"outcome": outcome, "gb_per_s": round(2 * source.nbytes / row["ms"] / 1e6, 1)} | row
 
 

@@ -1,14 +1,17 @@
 """The report's calculation, and a hook on the calls that GPU4PySCF makes into C."""
 
 import ctypes
+import ctypes.util
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cupy
+from cuda import pathfinder
 
 MAX_CYCLES = 50
 CYCLES_BY_HAND = 4
@@ -16,7 +19,10 @@ CYCLES_BY_HAND = 4
 
 @cache
 def library() -> Any:
-    import gpu4pyscf.dft
+    """GPU4PySCF, with CuPy's cuSOLVER. By itself it takes the system's, of whatever version."""
+    ours, find = pathfinder.load_nvidia_dynamic_lib("cusolver").abs_path, ctypes.util.find_library
+    with mock.patch("ctypes.util.find_library", lambda n: ours if n == "cusolver" else find(n)):
+        import gpu4pyscf.dft
 
     return gpu4pyscf
 

@@ -22,6 +22,7 @@ from hazardbook.gpu import rig
 from hazardbook.gpu.rig import Row
 
 TOLERANCE = 1e-8  # hartree, as in the report
+LIBRARY = ["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so", "library:cusolver"]
 WRITER = "fill_int3c2e"
 WATER = {
     "molecule": "O 0 0 0.1174; H -0.757 0 -0.4696; H 0.757 0 -0.4696",
@@ -78,7 +79,7 @@ def mechanism(library: str, stream: str, delay_ms: float, repeat: int) -> Row:
     return judged(np.abs(result - 2).max()) | {"ms": ms}
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"])
+@rig.trial(needs=LIBRARY)
 def installed() -> Row:
     """The library's version, and whether its binaries are the ones that were released."""
     import pyscf
@@ -149,7 +150,7 @@ def scf_row(prepare: Callable[[], Any], **system: str) -> Row:
     }
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"], timeout=600)
+@rig.trial(needs=LIBRARY, timeout=600)
 def energy(stream: str, repeat: int, **system: str) -> Row:
     """The report's headline case: a warm library, set up under a stream."""
     reference(**system)
@@ -192,12 +193,7 @@ def warm_up(case: str, width: int, **system: str) -> None:
         reference(**system)
 
 
-@rig.trial(
-    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
-    fresh=True,
-    timeout=600,
-    prepare="warm_up",
-)
+@rig.trial(needs=LIBRARY, fresh=True, timeout=600, prepare="warm_up")
 def reported_case(case: str, width: int, **system: str) -> Row:
     warm_up(case, width, **system)
     kind = "legacy" if case == "control" else "blocking" if "blocking" in case else "non-blocking"
@@ -215,7 +211,7 @@ def fencing(chosen: Callable[[str, str], bool]) -> AbstractContextManager[None]:
     return dft.around_c_calls(lambda *call: dft.fence() if chosen(*call) else nullcontext())
 
 
-@rig.trial(needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"], timeout=600)
+@rig.trial(needs=LIBRARY, timeout=600)
 def fence(fenced: str, repeat: int, **system: str) -> Row:
     """`fenced` is a site, "none", "all", or "all but" a site. One cycle is enough to tell."""
     expected = reference(**system)[0]
@@ -226,12 +222,7 @@ def fence(fenced: str, repeat: int, **system: str) -> Row:
     return judged(abs(dft.converge(method)[0][0] - expected))
 
 
-@rig.trial(
-    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
-    fresh=True,
-    timeout=600,
-    prepare="import_library",
-)
+@rig.trial(needs=LIBRARY, fresh=True, timeout=600, prepare="import_library")
 def writer_and_reader(busy_ms: float, **system: str) -> list[Row]:
     """When the integral kernel and the product ran, with the legacy stream kept busy afterwards."""
 
@@ -259,12 +250,7 @@ def writer_and_reader(busy_ms: float, **system: str) -> list[Row]:
     return rows
 
 
-@rig.trial(
-    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
-    fresh=True,
-    timeout=600,
-    prepare="import_library",
-)
+@rig.trial(needs=LIBRARY, fresh=True, timeout=600, prepare="import_library")
 def cold_start(rehearsed: bool, repeat: int, **system: str) -> list[Row]:
     """A process's first set-up, then two warm ones. Each is judged by its integrals."""
     rehearsals = []
@@ -325,19 +311,13 @@ def fenced_miniature_arm() -> Row:
     return _in_miniature(fenced=True)
 
 
-@rig.trial(
-    arm="broken",
-    needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"],
-    timeout=600,
-)
+@rig.trial(arm="broken", needs=LIBRARY, timeout=600)
 def library_arm() -> list[Row]:
     """GPU4PySCF's water, set up under a non-blocking stream in a warm process, three times."""
     return _water(fenced=False)
 
 
-@rig.trial(
-    arm="fixed", needs=["gpu", "module:gpu4pyscf", "code:gpu4pyscf/lib/libgvhf_rys.so"], timeout=600
-)
+@rig.trial(arm="fixed", needs=LIBRARY, timeout=600)
 def fenced_library_arm() -> list[Row]:
     """GPU4PySCF's water likewise, with a fence around fill_int3c2e and nowhere else."""
     return _water(fenced=True)

@@ -63,7 +63,7 @@ def moving_bits() -> list[Row]:
     return rows
 
 
-@rig.trial(needs=["sm_90"])
+@rig.trial(needs=["sm_90"], alone=False)
 def box_limit() -> Row:
     """Every box near this SM's size, or Hopper's, that three axes and a stride can make."""
     per_sm = cupy.cuda.Device().attributes["MaxSharedMemoryPerMultiprocessor"]
@@ -233,5 +233,5 @@ def yardstick(how: str) -> Row:
 
 def _timed(launch: Callable[[], object], source: Any, target: Any) -> Row:
     times = rig.time_ms(launch)
-    outcome = "ok" if (source == target).all() else "wrong"
+    outcome = "ok" if rig.same(source, target) else "wrong"
     return {"outcome": outcome, "gb_per_s": round(2 * COPY_BYTES / times["ms"] / 1e6, 1)} | times

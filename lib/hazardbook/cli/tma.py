@@ -24,11 +24,11 @@ def _tma(args: argparse.Namespace) -> int:
         if any(len(whole) != 1 for whole in both):
             raise BadInput("--compare needs exactly one distinct whole descriptor in each file")
         (first,), (second,) = both
-        print(
+        say(
             json.dumps(compare(first, second)) if args.json else printing.differences(first, second)
         )
         return DONE if first == second else FINDINGS
-    print(printing.as_json(reading.sightings) if args.json else reading)
+    say(printing.as_json(reading.sightings) if args.json else reading)
     if any(seen.causes for seen in reading.sightings):
         return FINDINGS
     unread = reading.damaged or any(seen.missing for seen in reading.sightings)

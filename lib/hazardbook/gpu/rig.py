@@ -30,6 +30,7 @@ __all__ = [
     "delay",
     "load",
     "ptx",
+    "same",
     "sanitize",
     "sass",
     "time_ms",
@@ -101,13 +102,14 @@ def trial(
     timeout: float = 120,
     arm: str = "",
     prepare: str = "",
+    alone: bool = True,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Say what a trial needs, whether it wants a process to itself, and its time-out in seconds.
 
     An `arm`, "broken" or "fixed", is a trial that an exported script runs. `prepare` names a
-    function that compiles or imports ahead of a sweep. Write the arguments as literals: they are
-    read without importing the file. A trial that needs "faults" refuses to run unless
-    HAZARDBOOK_FAULTS is 1.
+    function that compiles or imports ahead of a sweep. A trial that launches nothing need not be
+    `alone` on the card. Write literals, or constants that hold them: they are read without
+    importing the file. A trial that needs "faults" refuses to run unless HAZARDBOOK_FAULTS is 1.
     """
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:
@@ -119,13 +121,8 @@ def trial(
                 )
             return function(*args, **kwargs)
 
-        vars(guarded)["declared"] = {
-            "needs": needs,
-            "fresh": fresh,
-            "timeout": timeout,
-            "arm": arm,
-            "prepare": prepare,
-        }
+        options = {"fresh": fresh, "timeout": timeout, "prepare": prepare, "alone": alone}
+        vars(guarded)["declared"] = {"needs": needs, "arm": arm} | options
         return guarded
 
     return declare
@@ -226,6 +223,15 @@ def time_ms(launch: Callable[[], object], repeats: int = 21) -> Row:
     times = [cupy.cuda.get_elapsed_time(*events[i : i + 2]) for i in range(repeats)]
     low, median, high = np.percentile(times, [25, 50, 75]).round(6)
     return {"ms": median, "ms_q1": low, "ms_q3": high}
+
+
+def same(one: Any, other: Any) -> bool:
+    """Are two device arrays equal? CuPy's own `all` takes seconds to compile."""
+    differ = cupy.zeros(1, np.int32)
+    cupy.ElementwiseKernel("T a, T b", "raw int32 differ", "if (a != b) differ[0] = 1;")(
+        one, other, differ
+    )
+    return not differ.item()
 
 
 def sanitize(tool: str, function: Callable[..., Row], *arguments: Any) -> Row:

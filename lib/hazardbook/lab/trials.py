@@ -21,6 +21,7 @@ class Trial:
     timeout: float = 120
     arm: str = ""
     prepare: str = ""
+    alone: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.needs, str):
@@ -48,37 +49,39 @@ class Trials:
     def __getattr__(self, name: str) -> Trial:
         if name.startswith("_"):
             raise AttributeError(name)
-        for function in functions(self._path):
-            if function.name == name:
-                return Trial(name, **_declared(function))
-        raise BadInput(f"{self._path.parent.name}/trials.py has no function {name!r}")
+        for trial, _ in declared(self._path):
+            if trial.function == name:
+                return trial
+        file = f"{self._path.parent.name}/trials.py"
+        raise BadInput(f"{file} has no function {name!r}, or declares it with more than literals")
 
     def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:
         return importlib.import_module, ("trials",)
 
 
 def arms(path: Path) -> list[tuple[Trial, str]]:
-    """The trials that are declared as arms, each with its docstring."""
-    return [
-        (Trial(function.name, **declared), ast.get_docstring(function) or function.name)
-        for function in functions(path)
-        if (declared := _declared(function)).get("arm")
-    ]
+    return [(trial, about) for trial, about in declared(path) if trial.arm]
 
 
-def functions(path: Path) -> list[ast.FunctionDef]:
+def declared(path: Path) -> list[tuple[Trial, str]]:
+    """Each function as its `@rig.trial(...)` declares it, with its docstring."""
+    where = f"{path.parent.name}/{path.name}"
     try:
-        module = ast.parse(path.read_bytes())
+        body = ast.parse(path.read_bytes()).body
     except SyntaxError as error:
-        raise BadInput(f"{path.parent.name}/{path.name}:{error.lineno}: {error.msg}") from None
-    return [node for node in module.body if isinstance(node, ast.FunctionDef)]
-
-
-def _declared(function: ast.FunctionDef) -> dict[str, Any]:
-    """The arguments of the function's `@rig.trial(...)`."""
-    return {
-        str(keyword.arg): ast.literal_eval(keyword.value)
-        for decorator in function.decorator_list
-        if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("trial")
-        for keyword in decorator.keywords
-    }
+        raise BadInput(f"{where}:{error.lineno}: {error.msg}") from None
+    constants = {ast.unparse(n.targets[0]): n.value for n in body if isinstance(n, ast.Assign)}
+    found = []
+    for function in (node for node in body if isinstance(node, ast.FunctionDef)):
+        options = {
+            str(keyword.arg): constants.get(ast.unparse(keyword.value), keyword.value)
+            for decorator in function.decorator_list
+            if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("trial")
+            for keyword in decorator.keywords
+        }
+        try:
+            trial = Trial(function.name, **{k: ast.literal_eval(v) for k, v in options.items()})
+        except (ValueError, TypeError):
+            continue  # it can still be a helper
+        found.append((trial, ast.get_docstring(function) or function.name))
+    return found

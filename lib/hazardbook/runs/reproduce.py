@@ -65,7 +65,7 @@ def _require_writable(folder: Path) -> None:
 
 
 def _checked_notebook(case: Case) -> NotebookNode:
-    trials.functions(case.trials)  # refuses a syntax error
+    trials.declared(case.trials)  # refuses a syntax error
     notebook = notebooks.read(case.notebook)
     if any("injected-parameters" in cell.metadata.get("tags", []) for cell in notebook.cells):
         raise BadInput(

@@ -1,6 +1,6 @@
 # make reproduce [FAULTS=1]   measure what this machine can, replay the rest, write the reports
 #                             ARGS='--label r575' passes options to hazardbook reproduce
-# make report                 the reports and the README's matrix, from stored results alone
+# make report                 the reports and the generated parts of the docs, from stored results alone
 # make test                   pytest, ruff and mypy
 # make test-floors            replay the book on the oldest packages that pyproject.toml allows
 # make lab                    JupyterLab, at the first chapter; ARGS='--port 9000' passes options
@@ -36,12 +36,13 @@ reproduce:
 
 report:
 	"$(PYTHON)" -m hazardbook.reports.publish
+	"$(PYTHON)" benchmarks/speed_page.py
 
 test:
 	$(if $(filter 1,$(FAULTS)),HAZARDBOOK_FAULTS=1) "$(PYTHON)" -m pytest
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m ruff format --check
-	"$(PYTHON)" -m mypy lib benchmarks
+	"$(PYTHON)" -m mypy lib benchmarks notebooks/figures
 	for case in kernels/*/; do "$(PYTHON)" -m mypy $$case || exit; done
 
 # Without bytecode, each notebook would compile pandas and Matplotlib again.

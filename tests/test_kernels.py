@@ -2,34 +2,102 @@
 
 import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import ROOT
 
 from hazardbook import blocks
 from hazardbook.gpu import rig
-from hazardbook.lab.trials import Trial
+from hazardbook.lab.sharing import cores
+from hazardbook.lab.trials import Trial, Trials
 from hazardbook.lab.worker import Worker
 
 BARRIER = ROOT / "kernels/barrier"
-TILES = {"sm_90": 128, "sm_120": 64}
+ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
+# The rest compile for them all. Every trial that launches one of these must declare its need.
+OLDEST = {
+    "gemm.cu": 80,
+    "tma.cu": 90,
+    **dict.fromkeys(["copy.cu", "handoff.cu", "ring.cu", "poll.cu"], 80),
+}
+LAUNCHED_BY = {
+    ("splitk", 80): "cutlass two_streams remedy reversed_arm dirty_arm fixed_arm",
+    (
+        "tma",
+        90,
+    ): "locate multicast multicast_from_local multicast_from_parameter bandwidth yardstick",
+    ("stale-load", 80): "handoff ring ring_speed copy_speed sanitize broken_arm fixed_arm",
+}
 
 
 def in_case(name, function, **point):
     return Worker(ROOT / "kernels" / name).run(Trial(function), point).rows
 
 
-@pytest.mark.parametrize("target", ["sm_90", "sm_120"])
+def side_by_side(function, items):
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(function, items))
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("kernels/*/*.cu")), ids=lambda path: path.name)
-def test_cuda_files_compile(path, target, monkeypatch):
-    options = [f"-I{blocks.INCLUDE}"]
-    if path.name == "gemm.cu":
-        monkeypatch.syspath_prepend(path.parent)
-        options = [*importlib.import_module("gemm").options(), f"-DTILE={TILES[target]}"]
-    assert rig.assemble(rig.ptx(path, target, *options), target).startswith(b"\x7fELF")
+def test_cuda_files_compile_for_every_architecture_that_may_run_them(path, monkeypatch):
+    monkeypatch.syspath_prepend(path.parent)
+
+    def build(sm):
+        arch = f"sm_{sm}"
+        if path.name == "gemm.cu":  # the slowest by far, so the two tile sizes take turns
+            tile = 64 if ARCHITECTURES.index(sm) % 2 else 128
+            return rig.assemble(importlib.import_module("gemm").code(tile, arch), arch)
+        options = [f"-I{blocks.INCLUDE}"] * (path.name == "diagnosed.cu")
+        return rig.assemble(rig.ptx(path, arch, *options), arch)
+
+    targets = [sm for sm in ARCHITECTURES if sm >= OLDEST.get(path.name, 0)]
+    assert all(cubin.startswith(b"\x7fELF") for cubin in side_by_side(build, targets))
+
+
+@pytest.mark.parametrize(("case", "sm"), LAUNCHED_BY)
+def test_trials_declare_the_architecture_that_their_kernels_need(case, sm):
+    trials = Trials(ROOT / "kernels" / case / "trials.py")
+    for name in LAUNCHED_BY[case, sm].split():
+        assert f"sm_{sm}" in getattr(trials, name).needs, name
+
+
+def test_on_every_architecture_each_kernel_has_the_load_that_it_tests():
+    trials = Trials(ROOT / "kernels/stale-load/trials.py")
+
+    def facts(arch):
+        return [
+            {"flag": flag} | trials.checked_sass(name, arch, load, flag)
+            for name in ("handoff", "ring")
+            for load in trials.LOADS
+            for flag in trials.FLAGS
+        ]
+
+    for rows in side_by_side(
+        lambda sm: in_case("stale-load", facts, arch=f"sm_{sm}"), ARCHITECTURES[1:]
+    ):
+        assert len(rows) == 42 and all(
+            row["invalidates"] for row in rows if row["flag"] == "acquire"
+        )
+
+
+def test_a_load_that_an_architecture_lacks_is_skipped():
+    (lacking,), (plain,) = (
+        in_case("stale-load", "opcode", load=load, arch="sm_75") for load in ("aggressive", "plain")
+    )
+    assert "sm_80" in lacking["detail"] and plain["sass"].startswith("LDG")
+
+
+def test_the_multicast_load_is_a_system_call_on_sm_120_alone():
+    loads = [
+        in_case("tma", "machine_code", arch=a, kernel="grid_constant") for a in ("sm_90", "sm_120")
+    ]
+    assert [row["load"][:14] for (row,) in loads] == ["UTMALDG.3D.MUL", "__cuda_syscall"]
 
 
 def test_the_rigs_kernels_compile_and_only_the_watcher_traps():
+    assert all(rig.assemble(rig.ptx(rig.KERNELS, f"sm_{n}"), f"sm_{n}") for n in ARCHITECTURES)
     entries = rig.ptx(rig.KERNELS, "sm_80").split(".entry ")[1:]
     assert [entry.partition("(")[0] for entry in entries if "trap;" in entry] == ["watch"]
 
@@ -49,7 +117,8 @@ def test_numba_kernels_compile(monkeypatch, case, module, kernel, signature):
     monkeypatch.syspath_prepend(ROOT / "kernels" / case)
     monkeypatch.delitem(sys.modules, module, raising=False)
     function = getattr(importlib.import_module(module), kernel).py_func
-    assert ".entry" in cuda.compile_ptx(function, signature, cc=(9, 0))[0]
+    for sm in ARCHITECTURES:
+        assert rig.assemble(cuda.compile_ptx(function, signature, cc=divmod(sm, 10))[0], f"sm_{sm}")
 
 
 @pytest.mark.parametrize(("arch", "barriers"), [("sm_90", 3), ("sm_120", 9)])
@@ -66,7 +135,7 @@ def test_the_swept_build_is_never_unrolled():
 
 
 def test_blackwells_code_assembles_for_older_gpus():
-    for target in ("sm_80", "sm_90"):
+    for target in (f"sm_{sm}" for sm in ARCHITECTURES):
         assert rig.assemble(rig.ptx(BARRIER / "scan.cu", "sm_120"), target).startswith(b"\x7fELF")
 
 

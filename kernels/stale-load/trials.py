@@ -74,11 +74,11 @@ def build_copies(arch: str) -> None:
 
 
 def build_handoffs() -> None:
-    rig.sass(family("handoff", rig.arch()), rig.arch())
+    checked_sass("handoff", rig.arch(), "plain", "acquire")
 
 
 def build_rings() -> None:
-    rig.sass(family("ring", rig.arch()), rig.arch())
+    checked_sass("ring", rig.arch(), "plain", "acquire")
 
 
 @rig.trial(needs=["nvrtc", "disassembler"], prepare="build_copies")
@@ -123,15 +123,18 @@ def polling_loop(load: str, arch: str) -> Row:
     return {"reloads": reloads, "sass": "\n".join(x for x in sass[: last + 1] if x[-1] != ":")}
 
 
-@cache
-def checked_kernel(name: str, load: str, flag: str = "acquire") -> tuple[Any, Row]:
-    """The kernel, once its SASS has shown that it has the load that it claims to test."""
-    sass, wanted = sass_of(name, rig.arch(), load, flag), opcode(load, rig.arch())["sass"]
+def checked_sass(name: str, arch: str, load: str, flag: str) -> Row:
+    """Facts about a kernel whose SASS has shown that it has the load that it claims to test."""
+    sass, wanted = sass_of(name, arch, load, flag), opcode(load, arch)["sass"]
     if payload_loads(sass) != {wanted}:
         raise RuntimeError(f"{name} should load with {wanted}, but has {payload_loads(sass)}")
-    invalidates = any("CCTL.IVALL" in line for line in sass)
-    kernel = rig.load(family(name, rig.arch()))[entry(load, flag)]
-    return kernel, {"sass": wanted, "invalidates": invalidates}
+    return {"sass": wanted, "invalidates": any("CCTL.IVALL" in line for line in sass)}
+
+
+@cache
+def checked_kernel(name: str, load: str, flag: str = "acquire") -> tuple[Any, Row]:
+    facts = checked_sass(name, rig.arch(), load, flag)
+    return rig.load(family(name, rig.arch()))[entry(load, flag)], facts
 
 
 def sm_count() -> int:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import cupy
 from cuda import pathfinder
 
+from hazardbook.gpu import rig
+
 CONCURRENT_KERNEL = 10
 BUFFER_BYTES = 8 << 20
 # The start, end, stream and name of a CUpti_ActivityKernel, unmoved since its fourth version.
@@ -48,7 +50,7 @@ def recording() -> Iterator[list[Kernel]]:
     if cupti.cuptiActivityRegisterCallbacks(*callbacks) or cupti.cuptiActivityEnable(
         CONCURRENT_KERNEL
     ):
-        raise RuntimeError("CUPTI would not record kernels: is a profiler attached?")
+        raise rig.CouldNotCheck("CUPTI would not record kernels (is a profiler attached?)")
     try:
         yield kernels
     finally:

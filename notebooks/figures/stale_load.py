@@ -133,4 +133,4 @@ def in_the_ring(figure: Figure, speeds: Rows, ratios_of: Callable[[Rows], Rows])
         return f"The ring moves up to {speeds.gb_per_s.max():,.0f} GB/s"
     bottom.axvline(0, color="grey", lw=1)
     bottom.invert_yaxis()
-    return f"On average a plain load is {pace(ratios.plain.mean())} than the aggressive one"
+    return f"In the ring, a plain load is {pace(ratios.plain.mean())} on average"

@@ -62,6 +62,10 @@ def eight_cases(cases: Rows) -> Rows:
     return table.map(lambda cell: f"{cell:.3g}" if isinstance(cell, float) else cell)
 
 
+def _in_powers(axis: Any) -> None:
+    axis.set_major_formatter(lambda value, _: f"$10^{{{np.log10(value):.0f}}}$")
+
+
 def _style_of(run: Any) -> dict[str, Any]:
     if run.outcome == "ok":
         return {"color": OUTCOME["ok"], "marker": "o", "label": "right"}
@@ -83,7 +87,8 @@ def effect_of_stream_type(figure: Figure, safe: Rows, racing: Rows) -> str:
     for ax, label in zip(axes, labels, strict=True):
         ax.set(ylabel=label, xlim=(-0.5, len(kinds) - 0.5))
         ax.set_xticks(range(len(kinds)), kinds)
-    axes[1].set(xlabel="stream during set-up", ylim=0)
+    axes[1].set(xlabel="stream during set-up", ylim=(0, 1.1 * axes[1].get_ylim()[1]))
+    _in_powers(axes[0].yaxis)
     counts = [f"{(part.outcome != 'ok').sum()} of {len(part)}" for part in (racing, safe)]
     return f"{counts[0]} runs were wrong on a non-blocking stream, and {counts[1]} on the rest"
 
@@ -95,6 +100,7 @@ def effect_on_convergence(figure: Figure, safe: Rows, racing: Rows) -> str:
         if len(errors := np.maximum(np.array(run.error_by_cycle.split(), float), FLOOR)):
             ax.semilogy(range(1, len(errors) + 1), errors, lw=1, markevery=[-1], **_style_of(run))
     ax.set(xlabel="SCF cycle", ylabel="error in the energy (Ha)")
+    _in_powers(ax.yaxis)
     ax.xaxis.get_major_locator().set_params(integer=True)
     wrong = racing[racing.outcome != "ok"]
     if wrong.empty:
@@ -113,6 +119,7 @@ def effect_of_fencing(figure: Figure, fences: Rows, cures: Callable[[Rows], list
     ax.grid(axis="y", alpha=0.3)
     ax.set(xlabel="error in the energy after one cycle (Ha)", ylabel="call site that is fenced")
     ax.set_ylim(len(order) - 0.4, -0.6)
+    _in_powers(ax.xaxis)
     sites = " or ".join(cures(fences))
     return f"One fence makes the energy right: at {sites}" if sites else "No one fence is enough"
 

@@ -103,16 +103,15 @@ def effect_of_place(figure: Figure, by_place: Rows, yardsticks: Rows) -> str:
     """TMA copy bandwidth against box size, for each place where the descriptor can live."""
     labels = {kernel: f"in {place}" for kernel, place in PLACES.items()}
     speeds = _bandwidth(figure, by_place, "kernel", labels, yardsticks)
-    shares = speeds.div(speeds.max(axis=1), axis=0).min()
+    slowdown = (speeds.grid_constant / speeds.in_global).max()
     return (
-        f"At worst, a descriptor in a parameter gives {shares.grid_constant:.1%} of the best "
-        f"place's speed, and one in global memory {shares.in_global:.0%}"
+        f"A descriptor in global memory makes a copy up to {slowdown:.1f} × as slow as a parameter"
     )
 
 
-def effect_of_box_size(figure: Figure, by_swizzle: Rows, yardsticks: Rows, names: list[str]) -> str:
+def effect_of_box_size(figure: Figure, by_swizzle: Rows, yardsticks: Rows) -> str:
     """TMA copy bandwidth against box size for each swizzle, beside two plain copies."""
-    labels = [f"swizzle {name}" for name in names]
+    labels = [f"swizzle {name}" for name in ("none", "32B", "64B", "128B")]
     speeds = _bandwidth(figure, by_swizzle, "swizzle", labels, yardsticks)
     best = speeds.max() / yardsticks.set_index("how").gb_per_s["memcpy"]
     return (

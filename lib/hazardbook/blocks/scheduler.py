@@ -18,7 +18,7 @@ def slots_needed(order: Iterable[Block], waits_for: Mapping[Block, Iterable[Bloc
     It is infinite if blocks wait in a circle, or for one that is not in `order`.
     """
     ended: set[Block] = set()
-    resident: dict[Block, set[Block]] = {}  # each with what it still waits for
+    resident: dict[Block, int] = {}  # each with the number of its waits that are not over
     waiters: defaultdict[Block, list[Block]] = defaultdict(list)
     needed = 0
     # Letting every block end before the next starts is the best case, and also the worst: while
@@ -26,17 +26,22 @@ def slots_needed(order: Iterable[Block], waits_for: Mapping[Block, Iterable[Bloc
     for block in order:
         if block in resident or block in ended:
             raise ValueError(f"block {block!r} is in the order twice")
-        resident[block] = {other for other in waits_for.get(block, ()) if other not in ended}
-        needed = max(needed, len(resident))
-        for other in resident[block]:
-            waiters[other].append(block)
-        ready = [] if resident[block] else [block]
-        while ready:
-            done = ready.pop()
-            del resident[done]
+        if len(resident) == needed:
+            needed += 1
+        waits = 0
+        for other in waits_for.get(block, ()):
+            if other not in ended:
+                waiters[other].append(block)
+                waits += 1
+        if waits:
+            resident[block] = waits
+            continue
+        ready = [block]
+        for done in ready:
             ended.add(done)
             for waiter in waiters.pop(done, ()):
-                resident[waiter].remove(done)
+                resident[waiter] -= 1
                 if not resident[waiter]:
+                    del resident[waiter]
                     ready.append(waiter)
     return math.inf if resident else needed

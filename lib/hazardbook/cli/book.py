@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,7 +19,13 @@ CONFLICTS = {
 }
 
 
+def _skip_uri_grammar() -> None:
+    """nbformat imports jsonschema, which spends seconds on this if JupyterLab has installed it."""
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+
+
 def _reproduce(args: argparse.Namespace) -> int:
+    _skip_uri_grammar()
     from hazardbook.gpu import machine
     from hazardbook.runs import parameters, reproduce, slurm
     from hazardbook.runs.settings import Settings
@@ -56,6 +63,7 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _export(args: argparse.Namespace) -> int:
+    _skip_uri_grammar()
     from hazardbook.lab.cases import find_case, usual_results
     from hazardbook.reports.exporting.export import export
 

@@ -5,7 +5,7 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from hazardbook.cli.parsing import BAD_INPUT, DONE, FINDINGS, Command
+from hazardbook.cli.parsing import BAD_INPUT, DONE, FINDINGS, Command, say
 from hazardbook.errors import BadInput
 
 if TYPE_CHECKING:

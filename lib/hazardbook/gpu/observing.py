@@ -19,6 +19,7 @@ class Reply:
     rows: list[Row] = field(default_factory=list)
     printed: str = ""
     context_lost: bool = False
+    unable: bool = False  # this machine cannot run the trial, at any point
     refusal: str = ""
     traceback: str = ""  # or, for a kernel that does not build, the compiler's message
 
@@ -72,6 +73,8 @@ def observe(function: Callable[..., Any] | str, point: Row) -> Reply:
         built = kind not in BUILD_ERRORS
         trace = traceback.format_exc() if built else f"A kernel does not build:\n{error}".strip()
         reply = Reply(traceback=trace, refusal=refusals.get(kind, ""))
+        if kind == "CouldNotCheck":
+            reply = Reply([{"outcome": "skipped", "detail": str(error)}], unable=True)
     # Only a dead context is a fault. Any other exception is a mistake in the trial.
     if fault := context_error():
         return Reply([{"outcome": "fault", "detail": fault}], context_lost=True)

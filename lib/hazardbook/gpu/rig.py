@@ -22,6 +22,7 @@ from hazardbook.gpu.compiler import BuildFailed, assemble, ptx, sass
 
 __all__ = [
     "BuildFailed",
+    "CouldNotCheck",
     "Refused",
     "Row",
     "Stalled",
@@ -89,6 +90,10 @@ print("\\nrow:", json.dumps(row, default=lambda number: number.item()), flush=Tr
 
 class Refused(Exception):
     """A trial cannot use its parameters. The reader gets the message, and no traceback."""
+
+
+class CouldNotCheck(RuntimeError):
+    """This machine cannot run a trial, in a way that shows only on trying. Its point is skipped."""
 
 
 class Stalled(Exception):
@@ -169,9 +174,9 @@ class _Watcher:
         delay(0)
         self.finish()
         if self.signals[EXPIRED]:
-            raise RuntimeError(
-                "kernels run one at a time here, so a watcher cannot work: "
-                "is a profiler attached, or CUDA_LAUNCH_BLOCKING set?"
+            raise CouldNotCheck(
+                "kernels run one at a time here, so a watcher cannot work "
+                "(is a profiler attached, or CUDA_LAUNCH_BLOCKING set?)"
             )
 
     def start(self, armed: bool) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from hazardbook.errors import BadInput
@@ -71,8 +72,18 @@ class Case:
             if path.suffix in SOURCE_SUFFIXES
         }
 
+    def code_hash(self) -> str:
+        """Of all that turns rows into verdicts and figures: the package, and the case's files."""
+        own = [path.read_bytes() for path in (self.notebook, self.figures) if path.exists()]
+        return hashlib.sha256(b"".join([_package(), *own, self.source_hash().encode()])).hexdigest()
+
     def source_hash(self, extra: str = "") -> str:
         return hashlib.sha256(ascii(([*self.sources().items()], extra)).encode()).hexdigest()[:16]
+
+
+@cache
+def _package() -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.rglob("*.py"))))).digest()
 
 
 def workspace() -> Path:

@@ -19,7 +19,13 @@ def ptx_row(path: Path, arch: str, *options: str) -> dict[str, str]:
     from hazardbook.gpu import compiler
 
     code = compiler.ptx(path, arch, "-lineinfo", *options)
-    without_folders = re.sub(r'(?m)^(\s*\.file\s+\d+\s+").*/', r"\1", code)
+
+    def portable(found: re.Match[str]) -> str:
+        """A record names no folders, but the checker must still know a library's header."""
+        own = Path(found[2]).name in {file.name for file in path.parent.rglob("*")}
+        return found[1] + "site-packages/" * (not own) + Path(found[2]).name
+
+    without_folders = re.sub(r'(?m)^(\s*\.file\s+\d+\s+")([^"]*)', portable, code)
     packed = base64.b64encode(lzma.compress(without_folders.encode(), preset=1)).decode()
     return _checked(packed) | {"ptx": packed}
 

@@ -23,6 +23,7 @@ __all__ = ["Figure", "Rows", "against", "asked", "by_category", "mark_gaps", "pa
 
 Rows = Any  # a DataFrame, whose columns no type checker knows
 NOT_RECORDED = "not recorded"
+VERSIONS = matplotlib.__version__, pd.__version__
 WIDTH_INCHES = 6.0
 WIDTH_PIXELS = 620
 STYLE: Any = {

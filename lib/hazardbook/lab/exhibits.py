@@ -1,16 +1,20 @@
 """Figures, tables and listings: numbered, captioned with their rows' origin, and linked to."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from hazardbook.errors import BadInput
+from hazardbook.gpu.cache import remembered
 from hazardbook.lab import listings
 from hazardbook.lab.markup import fragment
 from hazardbook.lab.showing import show, show_image
 from hazardbook.lab.sweeps import Sweep, observed, older_columns_allowed
+from hazardbook.records.format import checksum
 from hazardbook.records.store import Record, of_each_gpu
 
 Sweeps = dict[str, Sweep]
@@ -55,15 +59,30 @@ class Exhibits:
         self._add("Listing", excerpt, sweeps, body, _about(excerpt))
 
     def figure(
-        self, written: Maker, plot: Maker, alt: str, sweeps: Sweeps, machines: dict[str, Record]
+        self,
+        written: Maker,
+        plot: Maker,
+        alt: str,
+        sweeps: Sweeps,
+        machines: dict[str, Record],
+        code: object = None,
     ) -> None:
-        """`plot` takes a Figure and the rows. It is drawn again for each of the `machines`."""
+        """`plot` takes a Figure and the rows. It is drawn again for each of the `machines`.
+
+        If `code` stands for all else that the picture depends on, the picture is cached.
+        """
         from hazardbook.lab import drawing  # Matplotlib is slow to import
 
         def draw(these: Sweeps) -> tuple[str, str]:
             cards = dict.fromkeys(s.experiment.card for s in these.values() if s.experiment)
             rows = {name: drawing.knowing(observed(s.rows), s.axes) for name, s in these.items()}
-            return drawing.draw(lambda figure: plot(figure, **rows), " and ".join(cards))
+            afresh = partial(drawing.draw, partial(plot, **rows), " and ".join(cards))
+            if not code:
+                return afresh()
+            data = [(s.axes, s.experiment and checksum(s.experiment.csv)) for s in these.values()]
+            key = code, data, cards, drawing.VERSIONS
+            png, title = json.loads(remembered(key, lambda: json.dumps(afresh()).encode()))
+            return png, title
 
         def body(_: object) -> None:
             show_image(*draw(sweeps), alt=alt, width=drawing.WIDTH_PIXELS)

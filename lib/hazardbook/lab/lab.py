@@ -5,7 +5,7 @@ import linecache
 import runpy
 from collections.abc import Callable, Container
 from dataclasses import asdict
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ class Lab:
     def __init__(self, case: Case, settings: Settings) -> None:
         self.trials: Any = Trials(case.trials)
         self.figures: Any = _Module(case.figures)
-        self._case = case
+        self._case, self._code, self._drawn = case, settings.code, 0
         self._sweeper = Sweeper(case, settings)
         self._exhibits = Exhibits(made=settings.draw)
         self._sweeps: dict[str, Sweep] = {}
@@ -99,7 +99,11 @@ class Lab:
         sweeps = self._sweeps_for(plot, skip=1, but=given)
         alt = " ".join((plot.__doc__ or "").split())
         machines = self._sweeper.machines if every_gpu else {}
-        self._exhibits.figure(plot, partial(plot, **given), alt, sweeps, machines)
+        # Under the command the code is known, and each cell runs once. Data could be anything.
+        self._drawn += 1
+        known = self._code and all(map(callable, given.values()))
+        code = known and (self._code, self._drawn)
+        self._exhibits.figure(plot, partial(plot, **given), alt, sweeps, machines, code)
 
     def figure(
         self, alt: str, *, panels: int = 1, height: float = 3.6
@@ -172,11 +176,16 @@ class _Module:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        linecache.checkcache(str(self._path))
-        defined = runpy.run_path(str(self._path)) if self._path.exists() else {}
+        defined = _defined(self._path, self._path.read_bytes()) if self._path.exists() else {}
         if name not in defined:
             raise BadInput(f"notebooks/figures/{self._path.name} does not define {name!r}")
         return defined[name]
+
+
+@lru_cache(maxsize=1)
+def _defined(path: Path, _content: bytes) -> dict[str, Any]:
+    linecache.checkcache(str(path))
+    return runpy.run_path(str(path))
 
 
 def _plain(claim: Claim) -> str:

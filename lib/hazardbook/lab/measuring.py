@@ -61,8 +61,9 @@ def run(
         for done, (point, (runner, reply)) in enumerate(zip(points, replies, strict=True), 1):
             health = _check_health(runner) if reply.context_lost and trial.uses_gpu else {}
             rows += [_checked(point | {"outcome": "ok"} | row | health) for row in reply.rows]
-            if reply.context_lost and not expects_faults:
-                skipped = {"outcome": "skipped", "detail": f"stopped after {describe(point)}"}
+            if reply.unable or (reply.context_lost and not expects_faults):
+                stopped = {"outcome": "skipped", "detail": f"stopped after {describe(point)}"}
+                skipped = reply.rows[0] if reply.unable else stopped
                 return rows + [later | skipped for later in points[done:]]
             progress(done)
     return rows

@@ -53,7 +53,7 @@ def main(kernels: str, channel: str, lifeline: str) -> None:
                 reply = observe(function, point)
             reply.printed = printed.getvalue()
             parent.send(vars(reply))
-            if reply.context_lost or reply.traceback:
+            if reply.context_lost or reply.unable or reply.traceback:
                 break
 
 

@@ -89,8 +89,8 @@ class Sweeper:
         source_hash = hash_now()
         gpu = None if self._settings.replay or machine.lack("gpu") else machine.find_gpu()
         here = store.machine_name(gpu, self._settings.label)
+        stored = replay.choose(self.machines, name, here, source_hash)
         if reason := reason_to_replay(trial, self._settings):
-            stored = replay.choose(self.machines, name, here, source_hash)
             return Sweep(replay.select(stored, points), axes, hash_now, stored, reason)
 
         if self._loaded_hash != (files := self._case.source_hash()):
@@ -100,6 +100,9 @@ class Sweeper:
         rows = measuring.run(
             self._worker, trial, points, self._card, lambda done: progress(done, len(points))
         )
+        if stored and all(row["outcome"] == "skipped" for row in rows):
+            reason = rows[0].get("detail") or "every point was skipped"
+            return Sweep(replay.select(stored, points), axes, hash_now, stored, reason)
         seconds = round(time.monotonic() - self._card.waited - started, 1)
         today = datetime.now(UTC).date().isoformat()
         keep = self._settings.store or (self._settings.routine and gpu)

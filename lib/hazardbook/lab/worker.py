@@ -41,7 +41,7 @@ class Worker:
                     self.send(trial, points[n:])
                     owed = len(points) - n
                 reply = self.receive(trial, point)
-                owed = 0 if reply.context_lost else owed - 1
+                owed = 0 if reply.context_lost or reply.unable else owed - 1
                 yield reply
         finally:
             if owed:

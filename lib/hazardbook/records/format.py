@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import jsonschema
+import fastjsonschema
 import pandas as pd
 
 from hazardbook.errors import BadInput
@@ -28,7 +28,7 @@ _EXPERIMENT = _having(
     checksum={"type": "string", "pattern": "^[0-9a-f]+$"},
     text_columns={"type": "array", "items": _TEXT},
 )
-_RUN = jsonschema.Draft202012Validator(
+_validate_run = fastjsonschema.compile(
     _having(
         format={"const": VERSION},
         gpu=_having(name=_TEXT, sm=_INTEGER, sm_count=_INTEGER, memory=_INTEGER)
@@ -65,8 +65,10 @@ def read_run(path: Path) -> dict[str, Any]:
         raise BadInput(
             f"{path} has format {run['format']}, newer than {VERSION}; upgrade hazardbook"
         )
-    if problem := next(_RUN.iter_errors(run), None):
-        raise damaged(path, f"{problem.json_path}: {problem.message}"[:200])
+    try:
+        _validate_run(run)
+    except fastjsonschema.JsonSchemaException as problem:
+        raise damaged(path, str(problem)[:200]) from None
     return run
 
 

@@ -3,10 +3,8 @@
 They are cached under all that they depend on: the package, the case, and that machine's rows.
 """
 
-import hashlib
 import json
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 
 from hazardbook.gpu.cache import keep, recall
@@ -35,8 +33,7 @@ def judged(cases: list[Case], results: Path) -> dict[Case, list[Claim]]:
 
 
 def keys(case: Case, results: Path) -> Keys:
-    code = [path.read_bytes() for path in (case.notebook, case.figures) if path.exists()]
-    common = _package(), hashlib.sha256(b"".join(code)).hexdigest(), case.source_hash()
+    common = case.code_hash()
     records = store.of_each_gpu(store.load(results, case.name))
     return {THE_LIST: common} | {
         machine: (common, {n: replace(e, csv=form.checksum(e.csv)) for n, e in record.items()})
@@ -64,9 +61,3 @@ def _recalled(wanted: Keys) -> list[Claim] | None:
         text = claim["text"]
         claim["machines"] = {name: own[text] for name, own in entries.items() if text in own}
     return [Claim.from_json(claim) for claim in claims]
-
-
-@cache
-def _package() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -11,7 +11,7 @@ from hazardbook.files import write_whole
 from hazardbook.lab.cases import all_cases
 from hazardbook.lab.markup import templates
 from hazardbook.reports import pages
-from hazardbook.reports.chapter import Chapter, machines
+from hazardbook.reports.chapter import Chapter
 from hazardbook.runs.execute import replay
 from hazardbook.runs.settings import Settings
 
@@ -42,7 +42,7 @@ def main() -> None:
             pages.write_notebook(chapter, RESULTS / folder)
     print(f"Reports: {pages.write_book(chapters, [], RESULTS)}")
     table = templates.get_template("overview.md").render(
-        chapters=chapters, folder=RESULTS / pages.PUBLISHED, titles=[*machines(chapters).values()]
+        chapters=chapters, folder=RESULTS / pages.PUBLISHED
     )
     fill(Path("README.md"), "make report", table)
     fill(Path("README.md"), "make report: cover", _cover(chapters))

@@ -1,5 +1,6 @@
 """Running notebooks with papermill, side by side where the machine has room."""
 
+import hashlib
 import logging
 import os
 import re
@@ -54,7 +55,9 @@ def execute(jobs: Mapping[Case, Job]) -> Generator[Ended, None, None]:
 
         def one(case: Case) -> Ended:
             parameters, settings = jobs[case]
-            started, settings = time.monotonic(), replace(settings, case=case.name, turns=turns)
+            code = hashlib.sha256(ascii((case.code_hash(), parameters)).encode()).hexdigest()
+            settings = replace(settings, case=case.name, code=code, turns=turns)
+            started = time.monotonic()
             try:
                 executed = _run(notebooks[case], parameters, settings, kernels, bar.update)
             except RunFailed as failure:

@@ -18,6 +18,7 @@ class Settings:
     case: str = ""  # the one that the command is running
     draw: bool = True  # False when only the verdicts are wanted
     routine: bool = False  # the command, with the usual parameters: it stores what a GPU measures
+    code: str = ""  # a hash of the code and parameters that run, so that figures can be cached
     turns: str = ""  # a folder to lock while on the card, when notebooks run side by side
 
     def environment(self) -> dict[str, str]:

@@ -1,15 +1,23 @@
+import linecache
 import os
 import subprocess
 import sys
 import textwrap
 import time
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
 from hypothesis import settings
 
 from hazardbook.gpu import machine
+from hazardbook.lab import showing
+from hazardbook.lab.lab import Lab
+from hazardbook.lab.trials import Trial
+from hazardbook.records import replay
+from hazardbook.runs.settings import Settings
 
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -86,6 +94,41 @@ def write_case(root, stem, *cells):
     (root / "notebooks").mkdir(exist_ok=True)
     nbformat.write(notebook, root / "notebooks" / f"{stem}.ipynb")
     return kernels
+
+
+@cache
+def run_cells(case):
+    """Replay a notebook's cells here, on the H100's rows. Gives its names, trials and judges."""
+    ran = SimpleNamespace(names={"__name__": "__main__"}, trials=[], judges={})
+    sweep, choose = Lab.sweep, replay.choose
+
+    def noted_sweep(lab, name, trial, /, **axes):
+        ran.trials.append((name, Trial.of(trial)))
+        return sweep(lab, name, trial, **axes)
+
+    def noted_judge(lab, judge, *_):
+        ran.judges[judge.__name__] = judge, lab._sweeps_for(judge, but={"gpu"})
+
+    def from_the_h100(machines, *more):
+        return choose(
+            {name: machines[name] for name in machines if name in ("h100-80gb-hbm3", "no-gpu")},
+            *more,
+        )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Lab, "sweep", noted_sweep)
+        patch.setattr(Lab, "_judge", noted_judge)
+        patch.setattr(replay, "choose", from_the_h100)
+        patch.setattr(showing, "display", lambda *_, **__: None)
+        patch.setenv(
+            *Settings(str(ROOT / "results"), replay=True, draw=False).environment().popitem()
+        )
+        for cell in nbformat.read(case.notebook, 4).cells:
+            if cell.cell_type == "code":
+                file = f"<{case.name} {cell.id}>"  # inspect reads a trial's source from linecache
+                linecache.cache[file] = 0, None, f"{cell.source}\n".splitlines(True), file
+                exec(compile(cell.source, file, "exec"), ran.names)
+    return ran
 
 
 def snapshot(folder):

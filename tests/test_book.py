@@ -1,58 +1,155 @@
-"""The book as it is shipped: its notebooks, records, README and reports."""
+"""The book as it is shipped: its notebooks, records, docs and reports."""
 
 import re
 import shutil
+import statistics
 import subprocess
 import sys
+from html.parser import HTMLParser
+from urllib.parse import unquote
 
 import pytest
 from conftest import ROOT, snapshot
 
-from hazardbook.lab.cases import all_cases, cases_in
+from hazardbook.gpu import compiler
+from hazardbook.lab.cases import all_cases
 from hazardbook.reports.chapter import Chapter
-from hazardbook.runs.execute import judge, read
+from hazardbook.runs.notebooks import read
+from hazardbook.runs.parameters import defaults
+
+CASES = pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# What each chapter's first screen leaves to the reader.
+AROUND_THE_FIX = {
+    "barrier": "__global__ void k(int* row, int nall) { constexpr int BLOCK = 256;\n%s\n}",
+    "splitk": "__global__ void k(unsigned* ticket, int tile, int slices) {\n%s\n}",
+    "tma": "struct Params { char tensor_map[128]; };\n%s",
+    "stale-load": "#include <cuda/atomic>\n"
+    "__global__ void k(int* flag, int n, int4* slot, int i) {\n%s\n}",
+}
 
 
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
     """A folder where `make report` has run on nothing but the shipped records."""
     folder = tmp_path_factory.mktemp("report")
-    (folder / "docs").mkdir()
+    for name in ("docs", "results/speed"):
+        shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "README.md", folder)
-    subprocess.run([sys.executable, "-m", "hazardbook.reports.readme"], cwd=folder, check=True)
+    for script in (["-m", "hazardbook.reports.publish"], [ROOT / "benchmarks/speed_page.py"]):
+        subprocess.run([sys.executable, *script], cwd=folder, check=True)
     return folder
 
 
-def test_the_readmes_matrix_is_what_the_records_say(reported):
-    assert (reported / "README.md").read_text() == (ROOT / "README.md").read_text()
+@pytest.fixture(scope="module")
+def pages(reported):
+    return {page.name: page.read_text() for page in reported.glob("results/html/*.html")}
 
 
-def test_no_record_is_stale_or_missing(reported):
-    for page in reported.glob("results/html/*.html"):
-        text = re.sub(r"(?s)<details.*?</details>", "", page.read_text())  # the folded code
-        assert not re.search(r" \(stale\)|Stale: the kernels|never recorded|no rows to show", text)
+def chapter_in(folder, case):
+    return Chapter(case.notebook.stem, read(folder / "results/published" / case.notebook.name))
 
 
-def test_reports_load_nothing_and_describe_their_figures(reported):
-    pages = {page.name: page.read_text() for page in reported.glob("results/html/*.html")}
+def visible(page):
+    text = re.sub(
+        r'(?s)<style.*?</style>|<details class="fold.*?</details>|<pre.*?</pre>', "", page
+    )
+    return re.sub("<[^>]*>", " ", text)
+
+
+class Links(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.ids, self.targets = [], []
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.ids += [value for name, value in attributes if name == "id"]
+        self.targets += [value for name, value in attributes if (tag, name) == ("a", "href")]
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/speed.md"])
+def test_generated_figures_are_what_the_records_say(reported, name):
+    assert (reported / name).read_text() == (ROOT / name).read_text()
+
+
+@CASES
+def test_the_published_chapter_is_of_todays_text_and_verdicts(reported, case):
+    source, published = read(case.notebook), chapter_in(ROOT, case)
+    assert not any(cell.get("outputs") for cell in source.cells)
+    assert [cell.source for cell in published.notebook.cells] == [c.source for c in source.cells]
+    assert published.judged() == chapter_in(reported, case).judged()
+
+
+def test_no_record_is_stale_or_missing_and_no_id_shows(pages):
+    for page in pages.values():
+        assert not re.search(
+            r" \(stale\)|Stale: the k|never recorded|no rows to show", visible(page)
+        )
+        assert not re.search(r"h100-80gb|no-gpu|[a-z]-[a-z]+:[a-z]|\bnan\b", visible(page))
+
+
+def test_reports_load_nothing_and_describe_their_figures(pages):
     assert len(pages) == len(all_cases()) + 1
     for name, page in pages.items():
         assert not re.search(r'<script|@import|url\(|(src=|<link[^>]*href=)"(?!data:)', page)
         images = re.findall(r'<img [^>]*alt="([^"]*)"', page)
         assert name == "index.html" or (images and all(len(alt) > 30 for alt in images))
+        assert "hazardbook" in visible(page)[:400] and "prefers-color-scheme: dark" in page
 
 
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
-def test_the_notebook_is_clean_and_its_executed_copy_is_of_the_same_text(case):
-    source, executed = read(case.notebook), read(ROOT / "results/notebooks" / case.notebook.name)
-    assert not any(cell.get("outputs") for cell in source.cells)
-    assert [cell.source for cell in executed.cells] == [cell.source for cell in source.cells]
+def test_every_link_in_the_reports_leads_somewhere(pages):
+    parsed = {name: Links(page) for name, page in pages.items()}
+    for name, links in parsed.items():
+        assert len(set(links.ids)) == len(links.ids) and len(links.targets) > 20
+        for target in (target for target in links.targets if not target.startswith("https://")):
+            page, _, anchor = target.partition("#")
+            assert anchor in ["", *parsed[unquote(page) or name].ids], (name, target)
 
 
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
+def test_every_link_in_the_docs_leads_somewhere(doc):
+    for page, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", doc.read_text()):
+        target = doc.parent / page if page else doc
+        assert target.exists(), page
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@CASES
+def test_each_claim_is_one_click_from_its_evidence(reported, pages, case):
+    chapter = chapter_in(reported, case)
+    for claim in chapter.judged():
+        anchor = "#" + claim.exhibits[0].lower().replace(" ", "-")
+        assert f'href="{anchor}"' in pages[f"{chapter.stem}.html"]
+        assert claim.is_cost or f'href="{chapter.stem}.html{anchor}"' in pages["index.html"]
+
+
+@CASES
+def test_a_chapter_opens_with_the_bug_the_fix_and_its_cost(pages, case):
+    opening = pages[f"{case.notebook.stem}.html"].partition("<h2")[0]
+    parts = re.findall(r'(Library|Symptom|Cause|Fix|Cost):|<pre class="code"', opening)
+    assert parts == ["Library", "Symptom", "Cause", "Fix", "", "Cost"]
+    assert len(visible(opening.partition('class="cost"')[0]).split()) < 90
+
+
+@CASES
+def test_the_fix_that_can_be_copied_compiles(case):
+    language, code = re.search(
+        r"(?s)```(\w+)\n(.*)```", read(case.notebook).cells[0].source
+    ).groups()
+    if language == "python":
+        assert compile(code, "fix", "exec")
+    else:
+        assert ".entry" in compiler.ptx(AROUND_THE_FIX[case.name] % code, "sm_90")
+
+
+@CASES
 def test_the_notebooks_have_one_shape(case):
-    chapter = Chapter(case.name, read(case.notebook))
-    *questions, rule, limits, sources = re.findall(r"(?m)^##+ (.*)", "\n".join(chapter.prose))
+    notebook = read(case.notebook)
+    prose = "\n".join(Chapter(case.name, notebook).prose)
+    *questions, rule, limits, sources = re.findall(r"(?m)^##+ (.*)", prose)
     assert [rule, limits, sources] == ["The rule to remember", "Limits", "Sources"]
     assert all(re.fullmatch(rf"{n}\. .*\?", text) for n, text in enumerate(questions, 1))
     assert [text[3:] for text in (questions[0], *questions[-2:])] == [
@@ -60,19 +157,39 @@ def test_the_notebooks_have_one_shape(case):
         "Is the fix right, and what does it cost?",
         "Would a check have caught it?",
     ]
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    lengths = [len(source.splitlines()) for source in code]
+    assert statistics.median(lengths) <= 8 and max(lengths) <= 25
+    assert "".join(code).index("lab.show(") < "".join(code).index("limits.")
+    assert notebook.metadata.hazardbook.usual == defaults(notebook)
 
 
-def test_every_shipped_gpu_has_tested_every_claim():
-    chapters = judge(cases_in(ROOT), ROOT / "results")
-    for claim in (claim for chapter in chapters for claim in chapter.claims()):
+@CASES
+def test_both_cards_have_tested_every_claim(reported, case):
+    for claim in chapter_in(reported, case).judged():
         for machine in ("h100-80gb-hbm3", "h200"):
             assert claim.on(machine).verdict != "untested", (machine, claim.text)
-            assert not claim.on(machine).stale, (machine, claim.text)
+        assert not any(judgement.stale for judgement in claim.machines.values())
+
+
+def test_a_run_with_no_gpu_writes_only_what_git_ignores(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for name in ("notebooks", "kernels", "results/published"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / ".gitignore", tmp_path)
+    script = (
+        f"git init -q; git add -A; {sys.executable} -m hazardbook reproduce tma >&2; git status -s"
+    )
+    status = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, text=True)
+    assert {line[:2] for line in status.splitlines()} == {"A "}
+    assert (tmp_path / "results/html/index.html").read_text().count('class="ledger"') == len(
+        all_cases()
+    )
 
 
 def test_results_name_no_paths():
     for path, content in snapshot(ROOT / "results").items():
         if path.parent.name == "jobs":  # Slurm's logs, which are not tracked
             continue
-        text = re.sub(r"[A-Za-z0-9+/]{200,}", "", content.decode())  # images
+        text = re.sub(r"[A-Za-z0-9+/]{200,}", "", content.decode())  # images, and packed PTX
         assert not re.search(r"/(home|root|tmp|usr|opt|work)/", text), path

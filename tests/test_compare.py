@@ -11,6 +11,7 @@ from hazardbook.lab.cases import find_case
 from hazardbook.records import format as form
 from hazardbook.records import store
 from hazardbook.reports.comparing.timings import paired
+from hazardbook.runs import execute
 
 NOTEBOOK = """
 import hazardbook
@@ -77,13 +78,28 @@ def test_timings_and_untested_claims_are_listed_and_give_status_0(record, capsys
     assert "+20%  1 -> 1.2 ms at n=5" in capsys.readouterr().out
 
 
+def test_verdicts_are_judged_once_and_again_after_any_change(record, capsys, tmp_path, monkeypatch):
+    record("new", [timed(1.0)] * 5)
+    runs, replay = [], execute.replay
+    monkeypatch.setattr(execute, "replay", lambda *given: runs.append(1) or replay(*given))
+
+    def compared():
+        return main(["compare", "old", "new"]), len(runs)
+
+    assert compared() == compared() == (0, 1)
+    record("new", [timed(1.0, outcome="wrong")] * 5)
+    assert compared() == compared() == (1, 2)
+    write_case(tmp_path, "90_toy", NOTEBOOK.replace('always(runs.outcome == "ok")', '"refuted"'))
+    assert compared() == (0, 3)
+
+
 def test_a_copied_folder_is_a_machine_in_every_report(record, tmp_path):
     record("new", [timed(1.0, outcome="wrong")] * 5)
     shutil.move(tmp_path / "results/new", tmp_path / "results/Ann's <card>")
     assert main(["reproduce", "toy", "--replay"]) == 0
     for name in ("index.html", "90_toy.html"):
         page = (tmp_path / "results/html" / name).read_text()
-        assert ">Ann&#39;s &lt;card&gt;</th>" in page and ">old</th>" in page
+        assert "Ann&#39;s &lt;card&gt;:<" in page and "old:<" in page and "The GPUs differ" in page
         assert "0 were." in page and "5 were." in page
 
 

@@ -15,7 +15,7 @@ from conftest import command, running, wait_for, write_case
 
 from hazardbook.cli import main
 from hazardbook.records import store
-from hazardbook.runs.execute import read
+from hazardbook.runs.notebooks import read
 
 # It spends most of its time storing, so that is where a run is likely to be hit.
 CELLS = [

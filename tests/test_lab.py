@@ -1,22 +1,25 @@
+import subprocess
+import sys
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from conftest import CARD, snapshot
 
 from hazardbook import open_case
-from hazardbook.errors import BadInput
-from hazardbook.lab import lab as lab_module
+from hazardbook.errors import BadInput, RunFailed
+from hazardbook.lab import drawing, showing
 from hazardbook.lab.claims import MIME_TYPE
 from hazardbook.lab.listings import definition
-from hazardbook.verdicts import always, ever, interval, pace, rate
+from hazardbook.verdicts import always, ever, interval, pace, rate, together
 
 
 @pytest.fixture
 def shown(monkeypatch):
     """What the lab has displayed, as MIME bundles."""
     bundles = []
-    monkeypatch.setattr(lab_module, "display", lambda bundle, **_: bundles.append(bundle))
+    monkeypatch.setattr(showing, "display", lambda bundle, **_: bundles.append(bundle))
     return bundles
 
 
@@ -69,6 +72,120 @@ def test_an_edit_takes_effect_at_once_and_makes_records_stale(toy, card, shown):
     assert claim["shown"]["stale"] and claim["machines"]["test-card"]["stale"]
 
 
+def test_an_edit_shows_without_running_the_sweep_again(toy, card, shown):
+    card(CARD)
+    lab, _ = squares()
+    edit(toy, "n * n", "n + n")
+    assert judge_small(lab, shown)["shown"]["stale"]
+    lab.table(lambda squares: squares)
+    assert "Stale" in shown[-1]["text/plain"]
+
+
+def test_every_unrecorded_value_is_named_on_each_axis(toy, card, shown):
+    card(CARD)
+    trial = open_case("toy").trial(needs=[])(lambda n, kind: {})
+    open_case("toy", store=True).sweep("runs", trial, n=range(1, 21), kind=["a"])
+    open_case("toy", replay=True).sweep("runs", trial, n=[3, 30, *range(40, 50), 77], kind="b")
+    assert "n = 30, 40 to 49, 77. The record has 1 to 20." in shown[-1]["text/plain"]
+    assert "kind = b. The record has a." in shown[-1]["text/plain"]
+
+
+def test_a_figure_leaves_a_gap_for_a_missing_point_and_marks_an_empty_panel(toy, card, shown):
+    card(CARD)
+    squares(n=[1, 3], store=True)
+    lab, _ = squares(replay=True)
+    drawn = []
+
+    def plot(figure, squares):
+        line, empty = drawing.panels(figure, 2, height=3)
+        kept = squares.assign(kind=1)
+        kept.attrs["asked"] = lambda axis: [1] if axis == "kind" else drawing.asked(squares, axis)
+        line.plot(drawing.by_category(line, drawing.against(kept, "n", "square", by="kind")))
+        drawn.extend([line, empty])
+        return "Squares"
+
+    lab.draw(plot)
+    gap, points = drawn[0].lines
+    assert np.array_equal(points.get_ydata(), [1, np.nan, 9], equal_nan=True)
+    assert gap.get_label() == drawn[1].texts[0].get_text() == "not recorded"
+
+
+def test_a_figure_can_be_drawn_for_every_gpu_and_its_module_is_read_afresh(toy, card, shown):
+    for name in ("Other", "Mine"):
+        card(replace(CARD, name=name))
+        lab, _ = squares(store=True)
+    (module := toy.parents[1] / "notebooks/figures/toy.py").parent.mkdir()
+    for title in ("First", "Again"):
+        module.write_text(f"def plot(figure, squares):\n    return {title!r}")
+        shown.clear()
+        lab.draw(lab.figures.plot, every_gpu=True)
+        heading, image, caption, other = shown
+        assert 'id="figure-1"' in heading["text/html"] and image["text/plain"] == title
+        assert "Stale" not in caption["text/plain"] and "The same on Other" in other["text/html"]
+
+
+def test_a_claim_links_to_the_latest_exhibit_of_its_rows_or_to_the_one_it_names(toy, card, shown):
+    card(CARD)
+    lab, _ = squares()
+    lab.sweep("other", lab.trials.square, n=1)
+
+    @lab.table
+    def first(squares):
+        return squares
+
+    lab.table(lambda squares: squares)
+    lab.table(lambda other: other)
+    assert judge_small(lab, shown)["exhibits"] == ["Table 2"]
+    lab.claim("Named.", evidence="kernel", see="first")(lambda other: ("confirmed", ""))
+    assert 'href="#table-1"' in shown[-1]["text/html"]
+
+
+def test_a_trial_that_finds_the_machine_unable_is_replayed_with_its_reason(toy, card, shown):
+    card(CARD)
+    squares(store=True)
+    edit(
+        toy,
+        "def square(n):",
+        "def square(n):\n    raise type('CouldNotCheck', (Exception,), {})('no CUPTI')",
+    )
+    assert squares(store=True)[1].square.tolist() == [1, 4, 9]
+    assert "because no CUPTI" in shown[-1]["text/plain"]
+
+
+def test_a_typo_in_a_kernel_shows_the_compilers_message_alone(toy, shown):
+    def build():
+        from hazardbook.gpu import compiler
+
+        return compiler.ptx("__global__ void k() { oops; }", "sm_90")
+
+    lab = open_case("toy")
+    with pytest.raises(RunFailed) as failure:
+        lab.sweep("typo", lab.trial(needs=["nvrtc"])(build))
+    (displayed,) = failure.value._render_traceback_()
+    assert '"oops" is undefined' in displayed and "Traceback" not in displayed
+
+
+def test_a_refused_parameter_stays_refused_until_it_passes(toy):
+    script = """
+from IPython import InteractiveShell
+run = InteractiveShell.instance().run_cell
+run("import hazardbook; from hazardbook import limits; lab = hazardbook.open_case('toy')")
+limit, sweep = "limits.integer('n', n, 1, 9)", "lab.sweep('s', lab.trials.anywhere, n=n)"
+cells = ["n = 99", limit, sweep, "1 / 0", sweep, "n = 3", limit, sweep]
+print([run(cell).success for cell in cells])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == str([True, *[False] * 4, True, True, True])
+    assert done.stdout.count("n must be a whole number from 1 to 9") == 3
+
+
+def test_a_long_sweep_counts_its_trials_and_writes_no_bar(toy, shown, capsys, monkeypatch):
+    monkeypatch.setattr(showing, "PROGRESS_EVERY_S", 0)
+    lab = open_case("toy")
+    lab.sweep("runs", lab.trials.anywhere, n=[1, 2])
+    assert shown[0]["text/plain"] == "runs: trial 1 of 2" and not capsys.readouterr().err
+
+
 def test_only_stale_rows_may_lack_a_column(toy, card, shown):
     card(CARD)
     lab, _ = squares(store=True)
@@ -106,7 +223,7 @@ def test_missing_points_are_named_and_prove_nothing(toy, card, shown):
     squares(store=True)
     lab, rows = squares(n=[8, 9], replay=True)
     assert rows.outcome.tolist() == ["missing"] * 2
-    assert "Missing, never recorded: n=8, and 1 more" in shown[-1]["text/plain"]
+    assert "Missing, never recorded: n = 8, 9. The record has 1, 2, 3." in shown[-1]["text/plain"]
     assert judge_small(lab, shown)["shown"]["verdict"] == "untested"
     lab.figure(alt="")(lambda ax, squares: 1 / 0)
     assert "no rows to show" in shown[-1]["text/plain"]
@@ -166,6 +283,20 @@ def test_a_listing_is_one_whole_definition(tmp_path):
 def test_verdicts():
     assert [always(x) for x in ([], [1, 1], [1, 0])] == ["untested", "confirmed", "refuted"]
     assert [ever(x) for x in ([], [0, 1], [0, 0])] == ["untested", "confirmed", "not observed"]
+
+
+@pytest.mark.parametrize("unknown", [float("nan"), np.float64("nan"), None, pd.NA])
+def test_an_unknown_answer_confirms_nothing(unknown):
+    assert [always([unknown]), always([True, unknown]), ever([unknown])] == ["untested"] * 3
+    assert (always([False, unknown]), ever([True, unknown])) == ("refuted", "confirmed")
+    assert rate([True, unknown]).startswith("1 of 1 ")
+
+
+def test_a_sentence_is_as_strong_as_its_weakest_part():
+    assert together("confirmed", "confirmed") == "confirmed"
+    assert together("confirmed", "not observed") == "not observed"
+    assert together("not observed", "untested") == "untested"
+    assert together("untested", "refuted", "confirmed") == "refuted"
 
 
 def test_a_pace_says_which_way():

@@ -21,7 +21,7 @@ from hazardbook.check import check
 from hazardbook.cli import _parser, main
 from hazardbook.lab.cases import find_case
 from hazardbook.records import store
-from hazardbook.runs.execute import read
+from hazardbook.runs.notebooks import read
 from hazardbook.runs.parameters import defaults
 from hazardbook.streams import order, stressing, tracer
 

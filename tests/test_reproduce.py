@@ -1,15 +1,25 @@
+import html
+import os
 import re
 import shutil
 import signal
 import subprocess
 from contextlib import nullcontext
 
+import nbformat
+import numpy as np
 import pytest
 from conftest import CARD, ROOT, command, run, running, snapshot, wait_for, write_case
 
+import hazardbook
 from hazardbook.cli import main
 from hazardbook.errors import BadInput
 from hazardbook.gpu import machine
+from hazardbook.lab.cases import find_case
+from hazardbook.runs.notebooks import read
+from hazardbook.runs.parameters import defaults
+from hazardbook.runs.reproduce import checked_plan
+from hazardbook.runs.settings import Settings
 
 CELLS = [
     ("parameters", "sizes = [1, 2]\nlabel = 'plain'"),
@@ -53,6 +63,72 @@ def test_changed_parameters_replace_nothing_and_stay_text(book):
     assert before.items() <= snapshot(book).items()
     page = (book / "html/90_toy-explored.html").read_text()
     assert "The sum is 9." in page and "&lt;script&gt;&#34;\\{x}" in page and "<script" not in page
+
+
+def test_parameters_saved_in_a_chapter_are_an_exploration_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    main(["copy"])
+    path = tmp_path / "notebooks/01_barrier.ipynb"
+    path.write_text(path.read_text().replace('"rows = 4096', '"rows = 8'))
+
+    def explored(**given):
+        plan = checked_plan(["barrier"], given, Settings())
+        return plan.unusual[find_case("barrier")]
+
+    assert explored() == ["rows"] and explored(rows=4096) == []
+    path.write_text(path.read_text().replace('"hazardbook":', '"dropped":'))  # an older copy
+    assert explored() == ["rows"]
+
+
+def test_a_saved_exploration_stores_nothing_even_on_a_gpu(book, tmp_path, monkeypatch):
+    path = tmp_path / "notebooks/90_toy.ipynb"
+    notebook = nbformat.read(path, 4)
+    notebook.metadata.hazardbook = {"usual": {"sizes": [5]}}
+    notebook.cells[2].source += "\nassert not lab._sweeper._settings.routine"
+    nbformat.write(notebook, path)
+    assert main(["reproduce", "toy"]) == 0
+    assert [path.name for path in book.glob("notebooks/*")] == ["90_toy-explored.ipynb"]
+
+
+def test_a_kernel_that_dies_at_start_up_gets_a_line(book, tmp_path):
+    (tmp_path / "ipykernel_launcher.py").write_text("raise ImportError('a broken environment')")
+    done = run("reproduce", "toy")
+    assert done.returncode == 1 and "Traceback" not in done.stdout + done.stderr
+    assert "toy: failed: the notebook's kernel died: ImportError: a broken env" in done.stdout
+
+
+def test_a_closed_pipe_does_not_lose_the_report(book):
+    with subprocess.Popen(command("reproduce", "toy"), stdout=-1, stderr=-1) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 0 and (book / "html/index.html").exists()
+
+
+def test_a_read_only_folder_is_refused_before_anything_runs(book, monkeypatch, capsys):
+    (book / "html").mkdir(parents=True)
+    monkeypatch.setattr(
+        os, "access", lambda path, _: path.name != "html"
+    )  # root can write anywhere
+    assert main(["reproduce", "toy"]) == 2
+    out, err = capsys.readouterr()
+    assert "results/html is read-only" in err and not out
+
+
+def test_the_version_is_the_packages():
+    assert run("--version").stdout == f"hazardbook {hazardbook.__version__}\n"
+
+
+def test_a_figure_is_drawn_again_when_its_code_or_rows_change(book, tmp_path):
+    write_case(tmp_path, "90_toy", *CELLS, "lab.draw(lab.figures.plot)")
+    (module := tmp_path / "notebooks/figures/toy.py").parent.mkdir()
+    plot = "def plot(figure, runs):\n    open('drawn', 'a').write('x')\n    return {!r}"
+    trial = tmp_path / "kernels/toy/trials.py"
+    trial.write_text(trial.read_text().replace("os.getpid()", "0"))
+    for title, sizes, drawn in [("A", 1, "x"), ("A", 1, "x"), ("B", 1, "xx"), ("B", 2, "xxx")]:
+        module.write_text(plot.format(title))
+        assert main(["reproduce", "toy", "-p", "sizes", str(sizes)]) == 0
+        assert (tmp_path / "drawn").read_text() == drawn
+        assert f'alt="{title}' in (book / "html/90_toy-explored.html").read_text()
 
 
 def test_one_failed_notebook_does_not_stop_the_others(book, tmp_path, capsys):
@@ -192,10 +268,10 @@ def test_a_damaged_record_is_refused_before_anything_runs(book, capsys):
     "arguments",
     [
         "barrier -p nall 324 -p block_sizes 64 -p architectures sm_90 -p check_up_to 1",
-        "barrier -p nall [324,901] -p block_sizes [96,256] -p architectures [sm_75,sm_120]",
+        "barrier -p nall [324,901] -p block_sizes [96,256] -p check_up_to 1200",
         "splitk -p block_sizes 256 -p slices 2 -p tile_counts 16 -p timed_slices 1",
         "splitk -p block_sizes [64,256] -p slices [3,4] -p timed_slices [2,3]",
-        "stale-load -p loads cg -p flags acquire -p ring_bytes 4096 -p block_sizes 64",
+        "stale-load -p loads cg -p flags acquire -p ring_bytes [4096,8192] -p block_sizes [64,96]",
         "stale-load -p loads [aggressive,nc] -p flags volatile -p rounds 7 -p message_bytes 1024",
         "tma -p dtype float16 -p box [64,8,2] -p shape [9,9,9] -p box_bytes 4096 -p calls 100",
         "streams -p stream_types blocking -p repeats 1 -p delays_us [0,7] -p width 2",
@@ -207,6 +283,30 @@ def test_notebooks_survive_other_parameters(tmp_path, arguments):
     assert done.returncode == 0, done.stdout + done.stderr
     (page,) = tmp_path.glob("results/html/*-explored.html")
     assert "Replayed from" in page.read_text()
-    assert not re.search(
-        r"(?i)\bnan\b", re.sub(r"(?s)<details.*?</details>|<img[^>]*>", "", page.read_text())
+    text = re.sub(r'(?s)<details class="fold.*?</details>|src="[^"]*"', "", page.read_text())
+    assert not re.search(r"(?i)\bnan\b|\b1 slices", text)
+
+
+def test_an_older_architecture_skips_the_loads_that_it_lacks(tmp_path):
+    done = run("reproduce", "stale-load", "-p", "architectures", "[sm_75]", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "needs sm_80" in (tmp_path / "results/html/04_stale_load-explored.html").read_text()
+
+
+def test_a_pasted_dump_gets_the_commands_diagnosis(tmp_path):
+    notebook = read(find_case("tma").notebook)
+    words = np.frombuffer(bytes.fromhex(defaults(notebook)["dump"]), "<u4").copy()
+    words[9] = 6  # another extent
+    lines = (
+        f"{0x7FFDEDFFF5C0 + 16 * n:#x}:\t" + "\t".join(f"{word:#010x}" for word in four)
+        for n, four in enumerate(words.reshape(-1, 4))
     )
+    (tmp_path / "dump").write_text(dump := "(cuda-gdb) x/32x $UR8\n" + "\n".join(lines))
+    run("copy", cwd=tmp_path)
+    (cell,) = (cell for cell in notebook.cells if cell.metadata.get("tags") == ["parameters"])
+    cell.source = re.sub("[0-9a-f]{256}", lambda _: dump, cell.source)
+    nbformat.write(notebook, tmp_path / "notebooks/03_tma.ipynb")
+    assert run("reproduce", "tma", "--replay", cwd=tmp_path).returncode == 0
+    page = html.unescape((tmp_path / "results/html/03_tma-explored.html").read_text())
+    diagnosis = run("tma", tmp_path / "dump").stdout
+    assert "4, 7, 1" in diagnosis and diagnosis in page

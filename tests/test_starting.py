@@ -94,6 +94,14 @@ def test_headers_and_data_in_subfolders_are_part_of_a_case(tmp_path):
     assert (tmp_path / "out/table.npy").read_bytes() == b"\x93\r\n"
 
 
+def test_a_latin_1_comment_in_a_kernel_does_no_harm(tmp_path):
+    main(["new", "mine"])
+    kernel = find_case("mine").kernels / "kernel.cu"
+    kernel.write_bytes(b"// Gr\xfc\xdfe\n" + kernel.read_bytes())
+    assert main(["reproduce", "mine"]) == main(["export", "mine", "out"]) == 0
+    assert (tmp_path / "out/kernel.cu").read_bytes() == kernel.read_bytes()
+
+
 def test_new_files_are_written_all_or_none(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OSError):
@@ -115,4 +123,5 @@ def test_the_wheel_carries_the_whole_book(tmp_path):
         assert done.returncode == 0, done.stderr
     assert "Replayed from NVIDIA" in (tmp_path / "results/html/03_tma.html").read_text()
     assert (tmp_path / "book/kernels/tma/mark.cu").exists()
+    assert (tmp_path / "book/notebooks/figures/tma.py").exists()
     assert len(cases_in(tmp_path / "book")) == len(cases_in(ROOT))

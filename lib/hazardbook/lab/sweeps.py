@@ -74,7 +74,7 @@ class Sweeper:
         self._case, self._settings = case, settings
         self._results = Path(settings.results or usual_results()).resolve()
         self._worker = Worker(case.kernels, faults=settings.faults)
-        self._card = Card(settings.turns)
+        self._card = Card(settings.turns, self._worker.stop)
         self._loaded_hash = ""
         self.machines = store.load(self._results, case.name)
 

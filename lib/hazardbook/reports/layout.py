@@ -35,10 +35,10 @@ def blocks(chapter: Chapter) -> list[Block]:
     settings = [
         block for block in found if block[0] == "fold" and block[1].label in SET_UP.values()
     ]
-    found = [block for block in found if block not in (summary[COST], summary["claims"], *settings)]
-    first_fold = [kind for kind, _ in found].index("fold")
-    found[first_fold:first_fold] = [("contents", None), summary["claims"], *settings]
-    found.insert(min(1, first_fold), summary[COST])
+    found = [block for block in found if block not in (summary[COST], *settings)]
+    at = found.index(summary["claims"])
+    found[at : at + 1] = [("contents", None), summary["claims"], *settings]
+    found.insert(min(1, at), summary[COST])
     return found
 
 

@@ -19,6 +19,7 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
 from papermill.exceptions import PapermillExecutionError
 from tqdm import tqdm
 
@@ -31,6 +32,7 @@ from hazardbook.runs.settings import Settings
 
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+LAST_CELL = "import hazardbook.lab.sharing; hazardbook.lab.sharing.leave()"
 Job = tuple[dict[str, Any], Settings]  # the changed parameters, and how to run
 
 
@@ -49,7 +51,9 @@ def execute(jobs: Mapping[Case, Job]) -> Generator[Ended, None, None]:
     kernels = _Kernels()
     with (
         tempfile.TemporaryDirectory() as turns,
-        tqdm(total=total, unit="cell", leave=False, delay=2, ncols=80, disable=None) as bar,
+        tqdm(
+            total=total + len(jobs), unit="cell", leave=False, delay=2, ncols=80, disable=None
+        ) as bar,
         ThreadPoolExecutor(at_once) as pool,
     ):
 
@@ -127,6 +131,7 @@ def _run(
     kernels: _Kernels,
     cell_ended: Callable[[], object],
 ) -> NotebookNode:
+    notebook.cells.append(new_code_cell(LAST_CELL))
     with tempfile.TemporaryFile() as log:
         try:
             executed = papermill.execute_notebook(
@@ -149,6 +154,7 @@ def _run(
             log.seek(0)
             *_, last_words = [str(error), *log.read().decode(errors="replace").strip().splitlines()]
             raise RunFailed(f"the notebook's kernel died: {last_words}") from None
+    executed.cells.pop()
     return _without_noise(executed)
 
 

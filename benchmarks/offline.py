@@ -27,8 +27,8 @@ oobFill        0
 Error: Failed to initialize the TMA descriptor 700
 """
 CHATTER = "(Worker pid=812) INFO 03-01 10:00:07 [engine.py:211] Added request {:09}, 7.1 tokens/s\n"
-MAKE_PTX = """import sys; from pathlib import Path; from hazardbook.gpu import rig
-print(rig.ptx(Path(sys.argv[1]), "sm_120"))"""
+MAKE_PTX = """import sys; from pathlib import Path; from hazardbook.gpu import compiler
+print(compiler.ptx(Path(sys.argv[1]), "sm_120"))"""
 
 
 measured: dict[str, dict[str, float]] = {}
@@ -47,20 +47,18 @@ def measure(label: str, *arguments: str | Path) -> None:
 
 def logs(path: Path) -> None:
     path.write_text(RECORD)
-    measure("tma, one record", "tma", path)
+    measure("`tma`, one record", "tma", path)
     for megabytes in (10, 100):
         with path.open("w") as log:
             while log.tell() < megabytes * 10**6:
                 log.write("".join(map(CHATTER.format, range(1000))) + RECORD)
-        measure(f"tma, a server log of {megabytes} MB", "tma", path)
+        measure(f"`tma`, a server log of {megabytes} MB", "tma", path)
     path.write_text(RECORD * (10**7 // len(RECORD)))
-    measure("tma, 10 MB of nothing but records", "tma", path)
+    measure("`tma`, 10 MB of nothing but records", "tma", path)
 
 
 def kernels(path: Path) -> None:
-    measure(
-        "check, kernels/stale-load/ring.cu", "check", find_case("stale-load").kernels / "ring.cu"
-    )
+    measure("`check`, a small `.cu`", "check", find_case("stale-load").kernels / "ring.cu")
     scan = find_case("barrier").kernels / "scan.cu"
     code = subprocess.check_output([sys.executable, "-c", MAKE_PTX, scan], text=True)
     head, mark, body = code.partition(".entry")
@@ -70,7 +68,7 @@ def kernels(path: Path) -> None:
             for n in range(copies):
                 file.write(mark + re.sub(r"\b_Z\d+(broken|fixed)", rf"copy{n}_\1", body))
         measure(
-            f"check, {2 * copies} kernels in {path.stat().st_size / 1e6:.1f} MB of PTX",
+            f"`check`, {2 * copies} kernels in {path.stat().st_size / 1e6:.1f} MB of PTX",
             "check",
             path,
         )

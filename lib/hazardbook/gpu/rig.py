@@ -1,6 +1,6 @@
 """What a trial stands on: a compiler, a watcher and a stopwatch.
 
-This file imports nothing else of hazardbook, so that an exported case can take a copy.
+Of hazardbook it imports only the compiler, so that an exported case can take a copy.
 """
 
 import functools
@@ -200,6 +200,7 @@ _watcher = functools.cache(_Watcher)
 def watcher() -> Iterator[None]:
     """Trap, and raise Stalled, unless the work launched inside ends within 0.8 s.
 
+    The time starts once the block has ended, or after 2 s if it does not.
     Only launch inside, on the current stream: loading a module or freeing memory can wait for
     the watcher, which would then trap.
     """

@@ -1,0 +1,156 @@
+"""Fill in the tables of docs/speed.md, and the README's line, from records and benchmarks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from recording import recorded
+
+from hazardbook.lab.cases import all_cases
+from hazardbook.lab.claims import Judgement
+from hazardbook.records import store
+from hazardbook.reports.comparing.timings import paired
+from hazardbook.reports.publish import fill
+
+H100, H200, CUDA_12 = "h100-80gb-hbm3", "h200", "h100-80gb-hbm3@cuda12"
+RECORDS = {case.name: store.load(Path("results"), case.name) for case in all_cases()}
+SLOWEST = 5
+
+
+def title(machine: str) -> str:
+    first = next(iter(RECORDS["barrier"][machine].values()))
+    return Judgement("", "", "", card=first.card).title(machine)
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def marked(text: str, met: bool) -> str:
+    return text if met else f"**{text}**"
+
+
+def seconds(measured: float, target: float) -> list[str]:
+    return [f"{target:g} s", marked(f"{measured:g} s", measured <= target)]
+
+
+def full_run() -> str:
+    runs = recorded("full_run")
+    here = runs[store.NO_GPU]
+    rows = [
+        [f"With faults, on the {title(H100)}", *seconds(runs[H100]["cold"], 180)],
+        [f"With faults, on the {title(H200)}", "", f"{runs[H200]['cold']:g} s"],
+        [
+            f"With faults, on the {title(CUDA_12)}, without GPU4PySCF",
+            "",
+            f"{runs[CUDA_12]['cold']:g} s",
+        ],
+        ["With no GPU", "", f"{here['cold']:g} s"],
+        ["With no GPU, a second time", *seconds(here["again"], 25)],
+        ["Then `compare` of the H100 and H200", *seconds(here["compare"], 2)],
+        ["Then `export` of a case", *seconds(here["export"], 2)],
+    ]
+    return table(["Run", "Target", "Measured"], rows)
+
+
+def slowest() -> str:
+    sweeps = [(case, name) for case, machines in RECORDS.items() for name in machines[H100]]
+    times = {
+        (case, name): [RECORDS[case][machine][name].seconds for machine in (H100, H200)]
+        for case, name in sweeps
+    }
+    longest = sorted(times, key=times.__getitem__, reverse=True)[:SLOWEST]
+    rows = [
+        [f"{case}, `{name}`", *(f"{s:.0f} s" for s in times[case, name])] for case, name in longest
+    ]
+    return table(["Sweep", title(H100), title(H200)], rows)
+
+
+def kernels() -> str:
+    def rows(machine: str, case: str, name: str) -> Any:
+        return RECORDS[case][machine][name].rows()
+
+    def scan(machine: str, against: str) -> float:
+        ms = (
+            rows(machine, "barrier", "benchmark").query("neighbours == 120").set_index("variant").ms
+        )
+        return float(ms[against] / ms["tuned"])
+
+    def tma(machine: str) -> float:
+        driver = rows(machine, "tma", "yardsticks").set_index("how").gb_per_s["memcpy"]
+        return float(rows(machine, "tma", "by_swizzle").gb_per_s.max() / driver)
+
+    def tracing(machine: str) -> float:
+        plain, traced = rows(machine, "streams", "cost").groupby("traced").ms.median()
+        return float(traced / plain)
+
+    share, times = "{:.0%}".format, "{:.2f} ×".format
+    goals: list[tuple[str, str, Callable[[str], str]]] = [
+        (
+            "The tuned scan's speed, against the read-and-scatter bound",
+            "90%",
+            lambda m: marked(share(s := scan(m, "bound")), s >= 0.9),
+        ),
+        ("The same, against the fixed scan", "", lambda m: times(scan(m, "fixed"))),
+        (
+            "The best TMA copy, against the driver's copy",
+            "90%",
+            lambda m: marked(share(s := tma(m)), s >= 0.9),
+        ),
+        (
+            "GPU4PySCF's warm set-up, traced against untraced",
+            "2.5 ×",
+            lambda m: marked(times(s := tracing(m)), s <= 2.5),
+        ),
+    ]
+    found = [[what, target, measure(H100), measure(H200)] for what, target, measure in goals]
+    return table(["What", "Target", title(H100), title(H200)], found)
+
+
+def noise() -> str:
+    rows = []
+    for case, machines in RECORDS.items():
+        both = machines[CUDA_12].keys() & machines[H100].keys()
+        timings = [
+            t for name in both for t in paired(machines[H100][name], machines[CUDA_12][name])
+        ]
+        rows.append([case, f"{sum(timing.changed for timing in timings)} of {len(timings)}"])
+    return table(["Case", "Timings that the rule calls changed"], rows)
+
+
+def instruments() -> str:
+    rate, trace = recorded("sweep_rate")[H100], recorded("trace_memory")[H100]
+    swept, each = rate["in one process"], rate["a process each"]
+    rows = [
+        [
+            "A sweep, against a process for each trial",
+            f"{swept:,} trials a second, against {each:g}",
+        ],
+        [
+            "A launch under the tracer",
+            f"{max(trace['traced_us']):g} µs, against {trace['untraced_us']:g}",
+        ],
+        [
+            "The tracer's peak memory over a million launches",
+            f"{trace['mib'][0]:g} MiB after the first fifth, and {trace['mib'][-1]:g} at the end",
+        ],
+    ]
+    for what, run in recorded("offline")[store.NO_GPU].items():
+        rows.append([what, f"{run['seconds']:g} s in {run['mib']} MiB"])
+    return table(["What", "Measured"], rows)
+
+
+def headline() -> str:
+    runs = recorded("full_run")
+    here = runs[store.NO_GPU]
+    return (
+        f"From cold caches a full run takes {runs[H100]['cold']:.0f} s on an H100. With no GPU it takes "
+        f"{here['cold']:.0f} s on two cores, and then {here['again']:.0f} s.\n"
+    )
+
+
+if __name__ == "__main__":
+    for block in (full_run, slowest, kernels, noise, instruments):
+        fill(Path("docs/speed.md"), f"make report: {block.__name__}", block())
+    fill(Path("README.md"), "make report: speed", headline())

@@ -145,8 +145,8 @@ def headline() -> str:
     runs = recorded("full_run")
     here = runs[store.NO_GPU]
     return (
-        f"From cold caches a full run takes {runs[H100]['cold']:.0f} s on an H100. With no GPU it takes "
-        f"{here['cold']:.0f} s on two cores, and then {here['again']:.0f} s.\n"
+        f"From cold caches a full run takes {runs[H100]['cold']:.0f} s on an H100. "
+        f"With no GPU it takes {here['cold']:.0f} s on two cores, and then {here['again']:.0f} s.\n"
     )
 
 

@@ -54,7 +54,8 @@ def run(
     expects_faults = "faults" in trial.needs
     if expects_faults and len(points) > MAX_FAULTS:
         raise BadInput(f"a trial that faults can run at {MAX_FAULTS} points at most")
-    turn = card.turn if card and trial.uses_gpu and trial.alone else nullcontext
+    alone = trial.uses_gpu and (trial.alone or expects_faults)
+    turn = card.turn if card and alone else nullcontext
     ask = _a_process_each if trial.fresh else _one_process
     rows: list[Row] = []
     with closing(ask(worker, trial, points, turn)) as replies:

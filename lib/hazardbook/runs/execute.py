@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -143,6 +144,7 @@ def _run(
                 kernel_manager_class=kernels.manager(settings, log),
                 shutdown_kernel="immediate",
                 progress_bar=False,
+                stderr_file=sys.stderr,
                 on_cell_executed=lambda **_: cell_ended(),
             )
         except PapermillExecutionError as error:

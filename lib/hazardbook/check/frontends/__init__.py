@@ -1,0 +1,1 @@
+"""Each front end lowers one kind of device code into the form of `check.ir`."""

@@ -1,5 +1,1 @@
-"""Find the book's bugs in anyone's kernels, by reading their PTX."""
 
-from hazardbook.check.run import check
-
-__all__ = ["check"]

@@ -3,28 +3,13 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from hazardbook.check.frontends.ptx import Function, Module
-from hazardbook.check.kernel import Kernel, Severity, where
-from hazardbook.check.parser import NotUnderstood, Place
-from hazardbook.check.rules import RULES as OLD
-from hazardbook.check.spread import Shape
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.frontends.ptx import Function, Module, lower
+from hazardbook.check.ir.instructions import NotUnderstood, Place, Shape, own_place
+from hazardbook.check.rule import Hit, Rule, Severity
+from hazardbook.check.rules import RULES
 
 __all__ = ["RULES", "NotUnderstood", "Place", "Remark", "Rule", "Shape", "Verdict", "judge"]
-
-
-class Rule(NamedTuple):
-    id: str
-    summary: str
-    notebook: str  # empty if no chapter is about it
-
-
-RULES = {
-    "divergent-barrier": Rule("divergent-barrier", "A barrier that only some reach.", "01_barrier"),
-    "early-exit": Rule("early-exit", "Threads that leave before a barrier.", "01_barrier"),
-    "grid-wait": Rule("grid-wait", "A spin on global memory.", "02_splitk"),
-    "local-tensor-map": Rule("local-tensor-map", "A descriptor in local memory.", "03_tma"),
-    "stale-load": Rule("stale-load", "A read that can return an old value.", "04_stale_load"),
-}
 
 
 class Remark(NamedTuple):
@@ -47,11 +32,24 @@ def judge(
     module: Module, function: Function, block: Shape | None, rules: Collection[str]
 ) -> Verdict:
     """Raises NotUnderstood if the kernel must be skipped."""
-    kernel, remarks = Kernel(module, function, block), {}
-    for hit in (hit for rule in OLD for hit in rule(kernel) if hit.rule in rules):
-        step = hit.node.instruction
-        inlined = f"at {where(hit.node)}, " * bool(step.place and step.place != step.places[0])
-        said = hit.rule, hit.severity, inlined + hit.message, step.place, step.places, step.ptx_line
-        remarks.setdefault((hit.rule, hit.severity, step.place or hit.node), Remark(*said))
-    del function.body
-    return Verdict(list(remarks.values()), {})
+    kernel = Kernel(lower(module, function), block)
+    remarks: dict[object, Remark] = {}
+    unjudged: dict[str, str] = {}
+    for rule in (rule for rule in RULES.values() if rule.id in rules):
+        for said in rule.check(kernel):
+            if isinstance(said, Hit):
+                remark = _remark(rule, said)
+                # The compiler's copies of one line are one finding.
+                remarks.setdefault((rule.id, said.severity, remark.place or said.node), remark)
+            else:
+                unjudged.setdefault(rule.id, said.reason)
+    return Verdict(list(remarks.values()), unjudged)
+
+
+def _remark(rule: Rule, hit: Hit) -> Remark:
+    node, places = hit.node, hit.node.shown
+    place = own_place(places)
+    inlined = place and place != places[0] and node.where not in hit.message
+    message = f"at {node.where}, " * bool(inlined) + hit.message
+    message += f" See notebook {rule.notebook}." * bool(rule.notebook)
+    return Remark(rule.id, hit.severity, message, place, places, node.line)

@@ -1,17 +1,9 @@
-"""The rules, one to a file. Each takes a Kernel and yields Hits."""
+"""The rules. Each file here declares one, as RULE."""
 
-from hazardbook.check.rules import (
-    divergent_barrier,
-    early_exit,
-    grid_wait,
-    local_tensor_map,
-    stale_load,
-)
+import pkgutil
+from importlib import import_module
 
-RULES = [
-    divergent_barrier.check,
-    early_exit.check,
-    grid_wait.check,
-    stale_load.check,
-    local_tensor_map.check,
-]
+from hazardbook.check.rule import Rule
+
+_found = (import_module(f"{__name__}.{each.name}").RULE for each in pkgutil.iter_modules(__path__))
+RULES: dict[str, Rule] = {rule.id: rule for rule in _found}

@@ -1,24 +1,27 @@
-"""Threads that leave the kernel while others have a barrier to come."""
+"""Threads that skip a barrier, with no other ahead of them."""
 
 from collections.abc import Iterator
 
-from hazardbook.check.kernel import Hit, Kernel, where
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.rule import Hit, Rule
 
 
 def check(kernel: Kernel) -> Iterator[Hit]:
-    found = kernel.partings
-    covered = {
-        barrier for parting in found if parting.kind != "exit" for barrier in parting.barriers
-    }
-    for parting in found:
-        if parting.kind == "exit" and not covered.intersection(parting.barriers):
-            covered.update(parting.barriers)
-            yield Hit(
-                "early-exit",
-                "note",
-                parting.branch,
-                f"some threads can leave at this branch, before the barrier at "
-                f"{where(parting.barriers[0])}. NVIDIA's GPUs stop waiting for a thread that has "
-                "exited, but that is not portable. Keep them, and guard their work. "
-                "See notebook 01_barrier.",
+    for split in (split for split in kernel.splits if split.kind in ("exit", "busy")):
+        who = "some threads" if split.within_a_warp else "whole warps"
+        if split.next_step:
+            what = (
+                f"{who} can skip the barrier at {split.barrier.where}, and go on working at "
+                f"{split.next_step.where}. The others wait until they exit, and the barrier does "
+                "not order that work."
             )
+        else:
+            what = (
+                f"{who} can leave at this branch, before the barrier at {split.barrier.where}. "
+                "PTX lets a barrier open without threads that have exited, but CUDA C++ does not "
+                "promise it, and any shared word that they were to write stays unset."
+            )
+        yield Hit("note", split.branch, f"{what} Keep them, and guard their work.")
+
+
+RULE = Rule("early-exit", "Threads that leave before a barrier.", "01_barrier", check)

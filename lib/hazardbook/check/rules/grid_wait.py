@@ -2,16 +2,32 @@
 
 from collections.abc import Iterator
 
-from hazardbook.check.kernel import Hit, Kernel
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.waits import takes_a_ticket
+from hazardbook.check.rule import Hit, Rule
+
+POLLED = "this read is polled until someone else writes"
 
 
 def check(kernel: Kernel) -> Iterator[Hit]:
+    if not kernel.waits:
+        return
+    writes = kernel.in_global_memory(reads=False)
+    tickets = [node for node in writes if takes_a_ticket(node) and node.users]
     for wait in kernel.waits:
-        yield Hit(
-            "grid-wait",
-            "note",
-            wait.polls[0],
-            "this read is polled until someone else writes, and CUDA does not promise that another "
-            "block will start. Wait only for blocks that have started, by a ticket or a "
-            "cooperative launch, and give each launch a zeroed flag. See notebook 02_splitk.",
-        )
+        if ticket := next((node for node in tickets if node.rank < wait.polls[0].rank), None):
+            advice = (
+                f"{POLLED}. That is safe if the atomic at {ticket.where} is a ticket, and the block "
+                "waits only for earlier ones, or if the launch is cooperative. Give each launch a "
+                "zeroed flag."
+            )
+        else:
+            advice = (
+                f"{POLLED}, and CUDA does not promise that another block will start. Wait only for "
+                "blocks that have started, by a ticket or a cooperative launch, and give each "
+                "launch a zeroed flag."
+            )
+        yield Hit("note", wait.polls[0], advice)
+
+
+RULE = Rule("grid-wait", "A loop that only polls global memory.", "02_splitk", check)

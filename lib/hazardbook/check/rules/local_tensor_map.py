@@ -2,33 +2,36 @@
 
 from collections.abc import Iterator
 
-from hazardbook.check.kernel import Hit, Kernel
-from hazardbook.check.ssa import Input, Node
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.ir.ssa import Node
+from hazardbook.check.rule import Hit, Rule
 
-FIX = (
-    "Mark the parameter `const __grid_constant__` and pass it on by pointer, or keep the "
-    "descriptor in constant or global memory. See notebook 03_tma."
-)
+ELSEWHERE = "or keep the descriptor in constant or global memory."
 
 
 def check(kernel: Kernel) -> Iterator[Hit]:
-    for node in kernel.code.all:
-        origins = kernel.pointers.of(found) if (found := _descriptor(node)) is not None else ()
-        loads = [origin.name for origin in origins if isinstance(origin.name, Node)]
+    addresses = kernel.addresses
+    for node in (node for node in kernel.code.accesses if node.op == "descriptor"):
+        origins = addresses.origins(node.operands[0])
+        loads = [o.base for o in origins if isinstance(o.base, Node) and o.base.op == "load"]
         if any(origin.space == "local" for origin in origins):
             what = "this TMA instruction's descriptor is a copy in local memory, where it faults."
-            yield Hit("local-tensor-map", "error", node, f"{what} {FIX}")
-        elif any(kernel.pointers.space(load) == "local" for load in loads):
+            yield Hit("error", node, f"{what} {_fix(kernel, node)}")
+        elif any(addresses.space(load) == "local" for load in loads):
             what = "this TMA instruction's descriptor may be local: its address is on the stack."
-            yield Hit("local-tensor-map", "warning", node, f"{what} {FIX}")
+            yield Hit("warning", node, f"{what} {_fix(kernel, node)}")
 
 
-def _descriptor(node: Node) -> Input | None:
-    if node.op == "prefetch" and "tensormap" in node.modifiers:
-        return node.address
-    if node.op == "cp" and "tensor" in node.modifiers:  # it stands with its coordinates
-        return next(
-            (node.operand(n) for n, text in enumerate(node.sources) if "[" in text and "," in text),
-            None,
-        )
-    return None
+def _fix(kernel: Kernel, use: Node) -> str:
+    """The compiler's own copy of a parameter has the line of the kernel's opening."""
+    bases = kernel.addresses.bases([use])
+    stores = (n for n in kernel.code.accesses if n.op == "store" and n.places)
+    copy = next((node for node in stores if kernel.addresses.bases([node]) & bases), None)
+    if copy and copy.places != kernel.opening:
+        return f"The copy is made at {copy.where}. Take a reference or a pointer there, {ELSEWHERE}"
+    if copy:
+        return f"Mark the parameter `const __grid_constant__` and pass it on by pointer, {ELSEWHERE}"
+    return f"Use the address of a `__grid_constant__` parameter itself, never of a copy, {ELSEWHERE}"
+
+
+RULE = Rule("local-tensor-map", "A TMA descriptor in local memory.", "03_tma", check)

@@ -1,154 +1,130 @@
 """Reads that can return an old value: from the non-coherent path, or after an unordered wait."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 
-from hazardbook.check import opcodes
-from hazardbook.check.kernel import Hit, Kernel, Severity, where
-from hazardbook.check.pointers import location
-from hazardbook.check.ssa import Code, Node
-from hazardbook.check.waits import slice_of
+from hazardbook.check.analyses.addresses import Base, location
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.paths import following
+from hazardbook.check.ir.effects import Access, Fence
+from hazardbook.check.ir.ssa import Code, Node, slice_of
+from hazardbook.check.rule import Hit, Rule
 
-WRITES = ("st", "atom", "red")
-NEARBY = 32  # how far back a hoisted poll is looked for
+NEARBY = 32  # how many blocks back a hoisted poll is looked for
+ORDINARY = "Use an ordinary load: drop __ldg, .nc, or the const __restrict__ that allowed it."
 
 
 def check(kernel: Kernel) -> Iterator[Hit]:
     reported: set[Node] = set()
-    for hit in (*_polled(kernel), *_after_a_wait(kernel), *_of_written_data(kernel)):
-        if hit.node not in reported:
-            reported.add(hit.node)
-            yield hit
-
-
-def _hit(severity: Severity, load: Node, what: str) -> Hit:
-    return Hit("stale-load", severity, load, f"{what} See notebook 04_stale_load.")
+    for find in (_polled, _after_a_wait, _of_written_data, _of_awaited_data):
+        for hit in find(kernel):
+            if hit.node not in reported:
+                reported.add(hit.node)
+                yield hit
 
 
 def _is_non_coherent(node: Node) -> bool:
-    return node.op == "ldu" or (node.op == "ld" and "nc" in node.modifiers)
+    return node.op == "load" and node.access.cache == "non-coherent"
+
+
+def _acquires(node: Node) -> bool:
+    """Does it order later reads after other blocks' writes?"""
+    effect = node.effect
+    orders = isinstance(effect, Access | Fence) and effect.proxy == "generic" and effect.acquires
+    return orders and isinstance(effect, Access | Fence) and effect.scope != "cta"
 
 
 def _polled(kernel: Kernel) -> Iterator[Hit]:
-    polls = [poll for wait in kernel.waits for poll in wait.polls]
-    for load in filter(_is_non_coherent, [*polls, *_hoisted_polls(kernel.code)]):
-        yield _hit(
-            "error",
-            load,
-            "this non-coherent load is polled, so the compiler may read it once or not at all. "
-            "Poll with an acquire load.",
-        )
+    for load in (poll for wait in kernel.waits for poll in wait.polls if _is_non_coherent(poll)):
+        what = "this non-coherent load is polled, so the compiler may read it once or not at all."
+        yield Hit("error", load, f"{what} Poll with an acquire load.")
+    for load in _hoisted_polls(kernel.code):
+        if load.access.cache != "l2" and kernel.addresses.space(load) not in ("const", "local"):
+            what = "this load is read only once, and then decides an empty loop that never ends."
+            yield Hit("error", load, f"{what} If it is a poll, use an acquire load.")
 
 
 def _hoisted_polls(code: Code) -> Iterator[Node]:
     """What decides an empty loop: the compiler has already moved the read out of it."""
-    for loop in code.graph.loops:
-        nodes = (node for block in loop.blocks for node in code.nodes[block])
-        if all(node.op in ("bra", "nanosleep", "mov") for node in nodes):
-            block = (loop.exits or [loop.header])[0]
-            while block.dominator and not code.branch(block):
-                block = block.dominator
-            if branch := code.branch(block):
-                near = slice_of(branch, lambda node: node.block.order > branch.block.order - NEARBY)
-                yield from sorted(near, key=lambda node: node.instruction.ptx_line)
+    for loop in code.loops:
+        if len(loop.blocks) > 4 or any(n.effect or n.op not in ("jump", "branch", "other") for n in loop.nodes):
+            continue
+        block = (loop.exits or [loop.header])[0]
+        while block.dominator and not block.branch:
+            block = block.dominator
+        if block.branch:
+            near = slice_of([block.branch], lambda n, b=block: n.block.order > b.order - NEARBY)  # type: ignore[misc]
+            yield from sorted((n for n in near if n.op == "load"), key=lambda n: n.rank)[-1:]
 
 
 def _after_a_wait(kernel: Kernel) -> Iterator[Hit]:
-    polls = {poll for wait in kernel.waits for poll in wait.polls}
-    written = _names(kernel, (n for n in kernel.code.all if n.op in WRITES and n not in polls))
+    if not kernel.waits:
+        return
+    bases, polls = kernel.addresses.bases, {poll for wait in kernel.waits for poll in wait.polls}
+    written = bases(node for node in kernel.in_global_memory(reads=False) if node not in polls)
+    cached = {n for n in kernel.in_global_memory(reads=True) if n.op == "load" and n.access.cache != "l2"}
     for wait in kernel.waits:
-        if any(opcodes.acquires(poll.instruction) for poll in wait.polls):
+        if any(map(_acquires, wait.polls)):
             continue
-        unordered = _following(kernel.code, wait.polls, until_ordered=True)
-        loads = [
-            node
-            for node in unordered
-            if node.op in opcodes.LOADS
-            and not node.modifiers & opcodes.PAST_L1
-            and node.block not in wait.loop.blocks
-            and kernel.pointers.space(node) in ("global", "unknown")
-        ]
-        if _names(kernel, wait.polls) & written:
+        unordered = following(wait.polls, until=_acquires)
+        loads = [node for node in unordered if node in cached and node.block not in wait.loop.blocks]
+        if bases(wait.polls) & written:
             # The kernel sets the flag itself, so what it never writes is an input and no payload.
-            loads = [n for n in loads if not (names := _names(kernel, [n])) or names & written]
+            loads = [node for node in loads if not (own := bases([node])) or own & written]
         if not loads:
             continue
         # A fence on some paths may be on all that a thread can really take.
-        fences = [node for node in unordered if opcodes.acquires(node.instruction)]
-        fenced = set(_following(kernel.code, fences, forwards=True))
+        fenced = set(following(filter(_acquires, unordered), this_pass=True))
         ahead = [load for load in loads if load.block.order > wait.loop.header.order]
-        sure = [
-            load for load in ahead if load not in fenced and kernel.pointers.space(load) == "global"
-        ]
-        yield _hit(
+        sure = [n for n in ahead if n not in fenced and kernel.addresses.space(n) == "global"]
+        yield Hit(
             "error" if sure else "warning",
             (sure or loads)[0],
             f"this cached load {'follows' if sure else 'may follow'} the wait at "
-            f"{where(wait.polls[0])} with no acquire or fence between, so it can hit an old "
+            f"{wait.polls[0].where} with no acquire or fence between, so it can hit an old "
             "line in L1. Poll with an acquire load, or put __threadfence() after the wait.",
         )
 
 
-def _names(kernel: Kernel, accesses: Iterable[Node]) -> set[str | Node]:
-    return {origin.name for node in accesses for origin in kernel.pointers.of(node.address)}
-
-
 def _of_written_data(kernel: Kernel) -> Iterator[Hit]:
-    code, pointers = kernel.code, kernel.pointers
-    loads: defaultdict[str | Node, list[Node]] = defaultdict(list)
-    stores: defaultdict[str | Node, list[Node]] = defaultdict(list)
-    if not any(map(_is_non_coherent, code.all)):
-        return
-    for node in code.all:
-        if _is_non_coherent(node) or node.op in WRITES:
-            for origin in pointers.of(node.address):
-                several = isinstance(origin.name, Node) and origin.name.modifiers & {"v2", "v4"}
-                if origin.space in ("global", "unknown") and not several:
-                    (loads if _is_non_coherent(node) else stores)[origin.name].append(node)
-    awaited = set(_following(code, [poll for wait in kernel.waits for poll in wait.polls]))
-    barriers = (node for node in code.all if opcodes.is_block_barrier(node.instruction))
-    synced = {loop for barrier in barriers for loop in barrier.block.loops}
-    for name, writes in stores.items():
-        if name not in loads:
-            continue
-        later = set(_following(code, writes, forwards=True))
+    bases = kernel.addresses.bases
+    loads: defaultdict[Base, list[Node]] = defaultdict(list)
+    stores: defaultdict[Base, list[Node]] = defaultdict(list)
+    for load in filter(_is_non_coherent, kernel.code.accesses):
+        for base in bases([load]):
+            loads[base].append(load)
+    for store in kernel.in_global_memory(reads=False) if loads else ():
+        for base in bases([store]) & loads.keys():
+            stores[base].append(store)
+    awaited = set(following(poll for wait in kernel.waits for poll in wait.polls) if stores else ())
+    synced = {loop for barrier in kernel.block_barriers for loop in barrier.block.loops}
+    for base, writes in sorted(stores.items(), key=lambda pair: pair[1][0].rank):
+        later = set(following(writes, this_pass=True)) | awaited
         rounds = synced.intersection(loop for write in writes for loop in write.block.loops)
-        own = set(map(location, writes))
-        sure = [
-            n
-            for n in loads[name]
-            if n in later or n in awaited or rounds.intersection(n.block.loops)
-        ]
+        # A pointer that is chosen among several may be the input whenever this load runs.
+        chosen = [load for load in loads[base] if bases([load]) <= stores.keys()]
+        sure = [load for load in chosen if load in later or rounds.intersection(load.block.loops)]
         # A thread that reads an element and then overwrites it harms nobody.
-        unsure = [load for load in loads[name] if location(load) not in own]
-        for load in islice(sure or unsure, 1):
-            yield _hit(
-                "error" if sure else "warning",
+        own = set(map(location, writes))
+        unsure = [load for load in loads[base] if location(load) not in own]
+        for load in (sure or unsure)[:1]:
+            what = f"this non-coherent load {'reads' if sure else 'may read'} memory that the kernel"
+            yield Hit("error" if sure else "warning", load, f"{what} writes, at {writes[0].where}. {ORDINARY}")
+
+
+def _of_awaited_data(kernel: Kernel) -> Iterator[Hit]:
+    """Where someone else sets the flag, what is read after it is likely to be theirs too."""
+    written = kernel.addresses.bases(kernel.in_global_memory(reads=False)) if kernel.waits else set()
+    for wait in kernel.waits:
+        if kernel.addresses.bases(wait.polls) & written:
+            continue
+        if load := next(filter(_is_non_coherent, following(wait.polls, this_pass=True)), None):
+            yield Hit(
+                "warning",
                 load,
-                f"this non-coherent load {'reads' if sure else 'may read'} memory that the kernel "
-                f"writes, at {where(writes[0])}. Use an ordinary load: drop __ldg, .nc, or the "
-                "const __restrict__ that allowed it.",
+                f"this non-coherent load follows the wait at {wait.polls[0].where}. If it reads what "
+                f"was waited for, no acquire keeps it from an old line. {ORDINARY}",
             )
 
 
-def _following(
-    code: Code, starts: Iterable[Node], *, until_ordered: bool = False, forwards: bool = False
-) -> list[Node]:
-    """What can run after any of `starts`, up to an acquire or without going round a loop."""
-    wanted, found = set(starts), set[Node]()
-    pending = [(block, False) for block in {start.block for start in wanted}]
-    entered = set()
-    while pending:
-        block, running = pending.pop()
-        for node in code.nodes[block]:
-            if running:
-                found.add(node)
-            running = node in wanted or (
-                running and not (until_ordered and opcodes.acquires(node.instruction))
-            )
-        for successor in block.successors if running else ():
-            if successor not in entered and (successor.order > block.order or not forwards):
-                entered.add(successor)
-                pending.append((successor, True))
-    return sorted(found, key=code.rank.__getitem__)
+RULE = Rule("stale-load", "A read that can return an old value.", "04_stale_load", check)

@@ -1,5 +1,6 @@
 """The front end for PTX."""
 
-from hazardbook.check.parser import Function, Module, parse
+from hazardbook.check.frontends.ptx.calls import lower
+from hazardbook.check.frontends.ptx.syntax import Function, Module, parse
 
-__all__ = ["Function", "Module", "parse"]
+__all__ = ["Function", "Module", "lower", "parse"]

@@ -1,0 +1,1 @@
+"""What the rules share: facts about a kernel, worked out from `check.ir`."""

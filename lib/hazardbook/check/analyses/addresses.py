@@ -1,0 +1,130 @@
+"""Each address as a base, which is where its pointer came from, and a sum of terms."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from hazardbook.check.ir.effects import Variable
+from hazardbook.check.ir.ssa import Code, Node, Value
+
+MOST_ORIGINS = 16
+DEEPEST_SUM = 6
+EVERY = slice(None)
+# The operands through which each operation carries a pointer.
+CARRIES = dict.fromkeys(("phi", "cvt", "cvta", "add", "and", "or", "xor", "mapa"), EVERY)
+CARRIES |= {"sub": slice(1), "mad": slice(2, 3), "selp": slice(2)}
+Base = Variable | tuple[Value, int] | Node  # the second is a parameter and an offset into it
+
+
+class Origin(NamedTuple):
+    space: str  # "unknown" for a pointer that was loaded
+    base: Base
+    certain: bool  # that it is a pointer at all, and not a 64-bit offset
+
+
+Origins = frozenset[Origin]
+NOWHERE: Origins = frozenset()
+
+
+class Addresses:
+    def __init__(self, code: Code) -> None:
+        self._origins: dict[Value, Origins] = {}
+        pending = []
+        for node in code.nodes:
+            if node.op in ("address", "parameter", "load", "cvta") and (born := _born(node)):
+                self._origins[node] = frozenset([born])
+                pending += node.users
+        pending.reverse()
+        while pending:
+            if (node := pending.pop()).op in CARRIES:
+                old = self._origins.get(node, NOWHERE)
+                if len(old) < MOST_ORIGINS and not (new := self._carried(node)) <= old:
+                    self._origins[node] = old | new
+                    pending += node.users
+
+    def origins(self, value: Value) -> Origins:
+        """Those that might be mere offsets count only if there are no others."""
+        origins = self._origins.get(value, NOWHERE)
+        if len(origins) < 2:
+            return origins
+        named = frozenset(o for o in origins if not _is_placeholder(o)) or origins
+        return frozenset(origin for origin in named if origin.certain) or named
+
+    def bases(self, accesses: Iterable[Node]) -> set[Base]:
+        return {origin.base for node in accesses for origin in self.origins(node.operands[0])}
+
+    def space(self, access: Node) -> str:
+        """The space that it reaches, or "unknown"."""
+        if access.access.space != "generic":
+            return access.access.space
+        spaces = {origin.space for origin in self.origins(access.operands[0])}
+        return spaces.pop() if len(spaces) == 1 else "unknown"
+
+    def may_be_shared(self, access: Node) -> bool:
+        if access.access.space != "generic":
+            return access.access.space == "shared"
+        return any(origin.space == "shared" for origin in self.origins(access.operands[0]))
+
+    def _carried(self, node: Node) -> Origins:
+        if node.op == "cvta":
+            space = _space_of(node)
+            return frozenset(Origin(space, o.base, True) for o in self.origins(node.operands[0]))
+        known = self._origins
+        return NOWHERE.union(*[known[v] for v in node.operands[CARRIES[node.op]] if v in known])
+
+
+def _space_of(conversion: Node) -> str:
+    named = conversion.form.mode & {"shared", "local", "const", "param"}
+    return min(named, default="global")
+
+
+def _born(node: Node) -> Origin | None:
+    if isinstance(node.effect, Variable):
+        return Origin(node.effect.space, node.effect, True)
+    if node.op == "cvta":  # says the space, even of a pointer whose origin was lost
+        return Origin(space, node, True) if (space := _space_of(node)) != "global" else None
+    if node.form.type.bits != 64 or node.form.type.kind not in "bsu":
+        return None
+    if node.op == "parameter":
+        return Origin("global", (node.operands[0], node.offset), False)
+    return Origin("unknown", node, False)
+
+
+def _is_placeholder(origin: Origin) -> bool:
+    return isinstance(origin.base, Node) and origin.base.op == "cvta"
+
+
+def location(access: Node) -> Hashable:
+    """Equal for two accesses whose addresses are the same sum."""
+    terms = Counter[Hashable]({1: access.offset})
+    _expand(access.operands[0], 1, terms, DEEPEST_SUM)
+    return frozenset(item for item in terms.items() if item[1])
+
+
+def _expand(value: Value, times: int, terms: Counter[Hashable], depth: int) -> None:
+    if isinstance(value, int):
+        terms[1] += value * times
+        return
+    parts: list[tuple[Value, int]]
+    match value.op if depth and "hi" not in value.form.mode else "", value.operands:
+        case "cvta" | "cvt", [a]:
+            parts = [(a, 1)]
+        case "add" | "sub", [a, b]:
+            parts = [(a, 1), (b, 1 if value.op == "add" else -1)]
+        case "mul" | "mad", [a, int(factor), *rest]:
+            parts = [(a, factor), *((c, 1) for c in rest)]
+        case "shl", [a, int(shift)] if 0 <= shift < 64:
+            parts = [(a, 1 << shift)]
+        case _:
+            terms[formula(value)] += times
+            return
+    for part, factor in parts:
+        _expand(part, times * factor, terms, depth - 1)
+
+
+def formula(value: Value, depth: int = 3) -> Hashable:
+    """Equal for two values that are computed in the same way."""
+    if isinstance(value, int) or not depth or value.effect or value.op in ("phi", "own", "timing"):
+        return value
+    operands = tuple(formula(operand, depth - 1) for operand in value.operands)
+    return (value.form, value.offset, operands) if operands else value

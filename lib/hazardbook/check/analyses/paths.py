@@ -1,0 +1,49 @@
+"""What can happen between two instructions, and so in the interval between two barriers."""
+
+from collections.abc import Callable, Iterable
+
+from hazardbook.check.ir.flow import Block
+from hazardbook.check.ir.ssa import Node
+
+Stops = Callable[[Node], object]
+
+
+def following(
+    starts: Iterable[Node], until: Stops | None = None, *, this_pass: bool = False
+) -> list[Node]:
+    """The effects that can come after any of `starts`, in order, up to and with one that stops.
+
+    With `this_pass`, no path goes round a loop.
+    """
+    return _walk(set(starts), [], until, this_pass, backwards=False)
+
+
+def preceding(
+    starts: Iterable[Node], until: Stops | None = None, *, this_pass: bool = False
+) -> list[Node]:
+    return _walk(set(starts), [], until, this_pass, backwards=True)
+
+
+def from_block(block: Block, until: Stops | None = None) -> list[Node]:
+    return _walk(set(), [block], until, this_pass=True, backwards=False)
+
+
+def _walk(
+    starts: set[Node], entries: list[Block], until: Stops | None, this_pass: bool, backwards: bool
+) -> list[Node]:
+    found, entered = set[Node](), set(entries)
+    pending = [(block, False) for block in {start.block for start in starts}]
+    pending += [(block, True) for block in entries]
+    while pending:
+        block, running = pending.pop()
+        for node in reversed(block.nodes) if backwards else block.nodes:
+            if running and node.effect:
+                found.add(node)
+                running = not (until and until(node))
+            running = running or node in starts
+        for beyond in (block.predecessors if backwards else block.successors) if running else ():
+            rounds = beyond.order >= block.order if backwards else beyond.order <= block.order
+            if beyond not in entered and not (rounds and this_pass):
+                entered.add(beyond)
+                pending.append((beyond, True))
+    return sorted(found, key=lambda node: node.rank)

@@ -1,0 +1,82 @@
+"""Which threads reach a block: the branches that decide it, and where parted threads meet."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hazardbook.check.ir.flow import Block, Loop
+from hazardbook.check.ir.ssa import Code, Node
+
+
+class Reach:
+    def __init__(self, code: Code) -> None:
+        self._size: defaultdict[Block, int] = defaultdict(lambda: 1)  # of its dominator subtree
+        for block in reversed(code.blocks):
+            if block.dominator:
+                self._size[block.dominator] += self._size[block]
+        self._first, free = {code.blocks[0]: 0}, {code.blocks[0]: 1}
+        self._side: dict[Block, Block | None] = {code.blocks[0]: None}
+        for block in code.blocks[1:]:
+            assert block.dominator
+            self._first[block] = free[block.dominator]
+            free[block.dominator] += self._size[block]
+            free[block] = self._first[block] + 1
+            self._side[block] = block if is_one_side(block) else self._side[block.dominator]
+
+    def dominates(self, upper: Block, lower: Block) -> bool:
+        return 0 <= self._first[lower] - self._first[upper] < self._size[upper]
+
+    def conditions(self, block: Block) -> Iterator[tuple[Node, Block]]:
+        """Each branch that must have gone one way for a thread to be here, and that way."""
+        while (side := self._side[block]) and side.dominator:
+            block = side.dominator
+            yield block.nodes[-1], side
+
+
+def is_one_side(block: Block) -> bool:
+    """Is a branch's edge the only way into it, a loop's own aside?"""
+    first, *others = block.predecessors
+    return bool(first.branch) and (not others or others[0].order >= block.order)
+
+
+class Parted:
+    """Follows the ways out of a branch until they have all met again."""
+
+    def __init__(self, start: Block) -> None:
+        # For each block reached, and each edge into it: which way that edge lies on.
+        self.arriving: dict[Block, dict[Block, Block]] = {}
+        self.repeated: list[Loop] = []  # the loops around `start` that some way goes round
+        self._start = start
+        self._ahead: list[tuple[int, Block]] = []
+        for successor in start.successors:
+            self._follow(start, successor, way=successor)
+        while self._ahead:
+            _, block = heapq.heappop(self._ahead)
+            ways = set(self.arriving[block].values())
+            way = ways.pop() if len(ways) == 1 else block
+            if self._ahead or any(block in loop.blocks for loop in self.repeated):
+                for successor in block.successors:
+                    self._follow(block, successor, way)
+
+    def _follow(self, block: Block, successor: Block, way: Block) -> None:
+        if not successor.successors:
+            return  # no branch lies beyond it, and waiting for it would make early returns slow
+        if successor.order > block.order:
+            if successor not in self.arriving:
+                heapq.heappush(self._ahead, (successor.order, successor))
+            self.arriving.setdefault(successor, {})[block] = way
+            return
+        for loop in self._start.loops:
+            if loop.header is successor and block in loop.blocks:
+                self.arriving.setdefault(successor, {})[block] = way
+                if loop not in self.repeated:
+                    self.repeated.append(loop)
+                    self._leave_later(loop)
+                return
+
+    def _leave_later(self, loop: Loop) -> None:
+        """On their next pass, those threads can take an exit that comes before the branch."""
+        for block in loop.exits:
+            for successor in block.successors if block.order < self._start.order else ():
+                if successor not in loop.blocks:
+                    self._follow(block, successor, way=loop.header)

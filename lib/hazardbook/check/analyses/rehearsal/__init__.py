@@ -1,0 +1,5 @@
+"""Running one block of a kernel on the CPU, to find witnesses of what goes wrong in it."""
+
+from hazardbook.check.analyses.rehearsal.weighing import Rehearsal, Witness, rehearse
+
+__all__ = ["Rehearsal", "Witness", "rehearse"]

@@ -1,0 +1,107 @@
+"""mbarriers: counting arrivals and bytes until a phase completes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hazardbook.check.analyses.rehearsal.arithmetic import Number
+from hazardbook.check.analyses.rehearsal.clocks import Clocks
+from hazardbook.check.analyses.rehearsal.launch import Known
+from hazardbook.check.analyses.rehearsal.memory import Copy, Memory
+from hazardbook.check.analyses.rehearsal.sightings import GUESS, Abandoned
+
+
+@dataclass
+class _Counter:
+    expected: int
+    pending: int
+    owed_bytes: int = 0
+    by_descriptor: bool = False  # whether a copy of unknown size counts towards the bytes
+    phase: int = 0
+    gathered: Number = 0  # the clock of this phase's arrivals
+    copies: list[Copy] = field(default_factory=list)
+    completed: Number = 0  # the clock of the phases before
+    landed: list[Copy] = field(default_factory=list)  # though no thread has yet waited for them
+
+
+class Phases:
+    def __init__(self, clocks: Clocks, memory: Memory) -> None:
+        self._clocks, self._memory = clocks, memory
+        self._counters: dict[int, _Counter] = {}
+        self.arrivals = 0
+
+    def act(self, action: str, address: Known, count: Number, size: Number, threads: Number) -> Number:
+        """Returns each thread's token, which is the phase in which it arrived."""
+        tokens = np.zeros(len(threads), np.int64)
+        for where, these in _by_address(address, threads):
+            number, expected = (int((x & 0xFFFFFFFF)[these].sum() if x.ndim else (x & 0xFFFFFFFF) * these.sum()) for x in (count, size))
+            if action == "init":
+                number //= int(these.sum())
+                self._counters[where] = _Counter(number, number)
+                continue
+            counter = self._counter(where)
+            if action in ("attach", "count"):
+                counter.copies += self._memory.copies_by(these)
+            if not counter.pending and action != "expect":
+                self._complete(counter)
+            tokens[these] = counter.phase
+            counter.owed_bytes += expected
+            counter.gathered = np.maximum(counter.gathered, self._clocks.release(these))
+            counter.expected -= number * (action == "drop")
+            counter.pending -= number * (action not in ("expect", "attach"))
+            if counter.pending < 0:
+                raise Abandoned("more threads arrive at an mbarrier than it expects")
+            self._complete_if_due(counter)
+        self.arrivals += 1
+        return tokens
+
+    def carry(self, address: Known, threads: Number, size: int, copy: Copy | None) -> None:
+        """A bulk copy of `size` bytes from each thread will complete on this mbarrier."""
+        for where, these in _by_address(address, threads):
+            counter = self._counter(where)
+            counter.owed_bytes -= size * int(these.sum())
+            counter.by_descriptor |= not size
+            counter.gathered = np.maximum(counter.gathered, self._clocks.release(these))
+            counter.copies += [copy] if copy else []
+            self._complete_if_due(counter)
+
+    def passing(self, address: Known, awaited: Number, by_parity: bool, threads: Number) -> Number:
+        """Asked only once no thread can run, so every copy of this phase has been started."""
+        passed = threads & False
+        for where, these in _by_address(address, threads):
+            if not (counter := self._counters.get(where)):
+                continue
+            if not counter.pending and counter.by_descriptor:
+                self._complete(counter)
+            these = these & (awaited & 1 != counter.phase & 1 if by_parity else awaited < counter.phase)
+            if these.any() and counter.phase:
+                self._clocks.acquire(these, counter.completed)
+                while counter.landed:
+                    self._memory.land(counter.landed.pop())
+            passed |= these
+        return passed
+
+    def _counter(self, where: int) -> _Counter:
+        if where not in self._counters:
+            raise Abandoned("it uses an mbarrier before it is seen to be initialised")
+        return self._counters[where]
+
+    def _complete_if_due(self, counter: _Counter) -> None:
+        if not (counter.pending or counter.owed_bytes or counter.by_descriptor):
+            self._complete(counter)
+
+    def _complete(self, counter: _Counter) -> None:
+        counter.phase += 1
+        counter.completed = np.maximum(counter.completed, counter.gathered)
+        counter.landed += counter.copies
+        counter.pending, counter.owed_bytes = counter.expected, 0
+        counter.by_descriptor, counter.copies = False, []
+
+
+def _by_address(address: Known, threads: Number) -> list[tuple[int, Number]]:
+    if address[1] == GUESS:
+        raise Abandoned("it uses an mbarrier of another block, or one that is not known")
+    where = address[0] & 0xFFFFFFFF
+    if not where.ndim:
+        return [(int(where), threads)]
+    return [(each, threads & (where == each)) for each in np.unique(where[threads]).tolist()]

@@ -1,0 +1,87 @@
+"""Finding the loops that only poll memory."""
+
+from typing import NamedTuple
+
+from hazardbook.check.analyses.addresses import Addresses, location
+from hazardbook.check.ir.flow import Loop, reachable
+from hazardbook.check.ir.ssa import Code, Node, slice_of
+
+MEMORY = ("load", "store", "atomic")
+COPIES = ("phi", "selp", "cvt")
+GLOBAL, SHARED = ("global", "unknown"), ("shared",)
+
+
+class Wait(NamedTuple):
+    loop: Loop
+    polls: list[Node]
+
+
+def find_waits(code: Code, addresses: Addresses, spaces: tuple[str, ...]) -> list[Wait]:
+    within: dict[Loop, list[Node]] = {}
+    for node in code.accesses:
+        if node.block.loops and node.op in MEMORY and addresses.space(node) in spaces:
+            for loop in node.block.loops:
+                within.setdefault(loop, []).append(node)
+    waits, seen = [], set[Node]()
+    for loop in filter(within.__contains__, code.loops):  # innermost first, so a poll is its own
+        if polls := _polls(loop, within[loop]) - seen:
+            waits.append(Wait(loop, sorted(polls, key=lambda poll: poll.rank)))
+            seen |= polls
+    return waits
+
+
+def _polls(loop: Loop, accesses: list[Node]) -> set[Node]:
+    if any(_changes(node, loop) for node in accesses):
+        return set()  # it walks over data
+    tests = {test for block in loop.exits for test in _tests(block.nodes[-1], loop)}
+    polls = {poll for test in tests for poll in _polled(test, loop, accesses)}
+    if polls and any(node.op in ("store", "barrier") for node in loop.nodes):
+        # There, a weak load is one that the compiler could not hoist, and no sign of a wait.
+        return {poll for poll in polls if poll.access.cache == "l2"}
+    return polls
+
+
+def _changes(access: Node, loop: Loop) -> bool:
+    """Can its address differ from one pass to the next?"""
+    pending, seen = [access.operands[0]], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Node) and node.block in loop.blocks and node not in seen:
+            if node.op == "atomic" or (node.op == "phi" and len({*node.operands} - {node}) > 1):
+                return True
+            seen.add(node)
+            pending += node.operands
+    return False
+
+
+def _tests(branch: Node, loop: Loop) -> set[Node]:
+    """The separate comparisons in a condition, so that a deadline does not hide the poll."""
+
+    def joins(node: Node) -> bool:
+        logical = node.op in ("and", "or", "not") and node.form.type.kind == "pred"
+        return node is branch or logical
+
+    parts = reachable([branch], lambda node: node.inputs if joins(node) else ())
+    return {node for node in parts if not joins(node) and node.block in loop.blocks}
+
+
+def _polled(test: Node, loop: Loop, accesses: list[Node]) -> list[Node]:
+    """The reads that decide a test, if nothing that counts or accumulates has a say in it."""
+    deciding = slice_of([test], lambda node: node.block in loop.blocks)
+    reads = [node for node in accesses if node in deciding and not takes_a_ticket(node)]
+    carried = (node for node in deciding if node.op == "phi" and node.block is loop.header)
+    if not reads or any(_feeds_itself(phi, deciding) for phi in carried):
+        return []
+    own = {location(node) for node in accesses if node.op == "store"}
+    return [node for node in reads if location(node) not in own]
+
+
+def _feeds_itself(phi: Node, within: set[Node]) -> bool:
+    before = slice_of([phi], within.__contains__)
+    around = reachable([phi], lambda node: (user for user in node.users if user in before))
+    return any(node.op not in COPIES for node in around)
+
+
+def takes_a_ticket(node: Node) -> bool:
+    update = node.access.update
+    return update in ("inc", "dec") or (update == "add" and node.operands[1] != 0)

@@ -1,0 +1,1 @@
+"""The one form that front ends write and that analyses read."""

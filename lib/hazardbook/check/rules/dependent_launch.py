@@ -1,0 +1,42 @@
+"""In a kernel that waits for its predecessor, a read that can miss what the predecessor wrote."""
+
+from collections.abc import Iterator
+
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.paths import following, from_block, preceding
+from hazardbook.check.ir.effects import AwaitPredecessor
+from hazardbook.check.ir.ssa import Node
+from hazardbook.check.rule import Hit, Rule
+
+UNLESS = "That is right only if the kernel before does not write it."
+
+
+def check(kernel: Kernel) -> Iterator[Hit]:
+    if not (waits := kernel.code.having(AwaitPredecessor)):
+        return
+    through_maps = (n for n in kernel.code.accesses if n.op == "descriptor" and len(n.operands) > 1)
+    reads = {*kernel.in_global_memory(reads=True), *through_maps}
+    entry, is_wait = kernel.code.blocks[0], set(waits).__contains__
+
+    def orders(node: Node) -> bool:
+        """One thread may wait for all, and hold the others at a barrier."""
+        return is_wait(node) or node.op in ("barrier", "phase")
+
+    before = set(preceding(waits, this_pass=True)).intersection(from_block(entry, is_wait))
+    beside = set(from_block(entry, orders)).difference(following(waits))
+    early = sorted(reads & (before | beside), key=lambda node: node.rank)
+    for read in _one_for_each_base(kernel, early):
+        what = f"this read of global memory can come before the wait at {waits[0].where}."
+        yield Hit("warning", read, f"{what} {UNLESS} Otherwise move it below the wait.")
+    late = (node for node in kernel.code.accesses if node in reads and node not in early)
+    for read in [node for node in late if node.access.cache == "non-coherent"][:1]:
+        what = f"this load is non-coherent, so the compiler may move it above the wait at {waits[0].where}."
+        yield Hit("warning", read, f"{what} {UNLESS} Otherwise drop __ldg, or the const __restrict__.")
+
+
+def _one_for_each_base(kernel: Kernel, reads: list[Node]) -> list[Node]:
+    first = {frozenset(kernel.addresses.bases([read])): read for read in reversed(reads)}
+    return sorted(first.values(), key=lambda node: node.rank)
+
+
+RULE = Rule("dependent-launch", "A read that can overtake the kernel before.", "", check)

@@ -1,0 +1,69 @@
+"""Ordinary accesses and the TMA unit's, to the same memory, with no proxy fence between."""
+
+from collections.abc import Iterator
+
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.paths import following
+from hazardbook.check.ir.effects import Fence
+from hazardbook.check.ir.ssa import Node
+from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
+
+WHAT = {
+    "unfenced": "the bulk copy that {thread} starts here {does} {detail}, which {other} wrote at {there}, with no proxy fence between.",
+    "unfenced-refill": "the bulk copy that {thread} starts here overwrites {detail}, which {other} read at {there}, with no proxy fence between.",
+}
+FIX = "Run fence.proxy.async after the ordinary accesses, and before the barrier that leads to the copy."
+
+
+def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
+    yield from _maps_in_global_memory(kernel)
+    reported = set()
+    for witness in witnessed(kernel, WHAT):
+        seen = witness.seen
+        if (copy := seen.node.places or seen.kind) not in reported:
+            reported.add(copy)
+            does = "overwrites" if seen.node.access.writes else "reads"
+            yield told(witness, WHAT[seen.kind], FIX, sure=seen.kind == "unfenced", does=does)
+    yield from unreached(kernel, lambda node: node.op == "copy" and node.access.proxy == "async")
+
+
+def _map_fence(node: Node, *, acquires: bool) -> bool:
+    fence = node.effect
+    return isinstance(fence, Fence) and fence.proxy == "tensormap" and fence.acquires == acquires
+
+
+def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
+    bases = kernel.addresses.bases
+    uses = [node for node in kernel.code.accesses if node.op == "descriptor" and len(node.operands) > 1]
+    uses = [use for use in uses if kernel.addresses.space(use) == "global"]
+    if not uses:
+        return
+    acquired = set(following(n for n in kernel.code.effects if _map_fence(n, acquires=True)))
+    writes, reported = kernel.in_global_memory(reads=False), set()
+    for use in uses:
+        if (own := frozenset(bases([use]))) in reported:
+            continue
+        edits = [n for n in writes if bases([n]) & own and n.access.update == ""]
+        after = following(edits)
+        released = following(n for n in after if _map_fence(n, acquires=False))
+        if use in after and use not in following(n for n in released if _map_fence(n, acquires=True)):
+            reported.add(own)
+            yield Hit(
+                "error" if any(edit.access.proxy == "tensormap" for edit in edits) or len(own) == 1 else "warning",
+                use,
+                f"this tensor map is written at {edits[0].where}, and the TMA unit may use its old "
+                "contents. Put fence.proxy.tensormap with .release after the write, and with "
+                ".acquire before this use.",
+            )
+        elif use not in acquired:
+            reported.add(own)
+            yield Hit(
+                "warning",
+                use,
+                "this tensor map is in global memory, and is used with no fence.proxy.tensormap "
+                "before it. If the host or another kernel rewrites it, the TMA unit may use its old "
+                "contents. Acquire it with that fence, or pass it as a __grid_constant__ parameter.",
+            )
+
+
+RULE = Rule("proxy-fence", "Ordinary and TMA accesses with no proxy fence between.", "", check)

@@ -1,0 +1,43 @@
+"""A shuffle, vote or __syncwarp whose mask does not fit the lanes that run it."""
+
+from collections.abc import Iterator
+
+from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
+
+BALLOT = "Let the whole warp run it, or take the mask from a ballot before the branch."
+WHAT = {
+    "omitted": (
+        "{thread} runs this, but its mask {detail} leaves that lane out.",
+        "Name every lane that runs it.",
+    ),
+    "absent": (
+        "{thread} waits here for {other}, which the mask {detail} names, but that lane goes on to "
+        "wait at {there}.",
+        BALLOT,
+    ),
+    "other-mask": (
+        "{thread} names {other} in its mask {detail}, but that lane gives another mask.",
+        "All the lanes in a mask must give the same one.",
+    ),
+    "no-source": (
+        "{thread} takes a value from {other}, which has exited, does not exist or is not in the "
+        "mask, and the result is used at {there}.",
+        "Keep that lane in the shuffle with a neutral value, or discard what comes from it.",
+    ),
+}
+
+
+def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
+    kinds = set()
+    for witness in witnessed(kernel, WHAT):
+        seen = witness.seen
+        barriers_fault = any(split.next_step is seen.node for split in kernel.splits)
+        # The steps of one reduction are one mistake, and with no lines they cannot be told apart.
+        if not barriers_fault and (seen.node.places or seen.kind not in kinds):
+            kinds.add(seen.kind)
+            yield told(witness, *WHAT[seen.kind])
+    yield from unreached(kernel, lambda node: node.op == "warp")
+
+
+RULE = Rule("warp-mask", "A warp operation whose mask does not fit its lanes.", "", check)

@@ -1,144 +1,139 @@
-"""From a target to its findings."""
+"""From targets to their result: find the files, read them, judge their kernels, and merge."""
 
-import gc
-import math
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from fnmatch import fnmatchcase
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from hazardbook.check import sources
-from hazardbook.check.kernel import LARGEST_BLOCK, MOST_THREADS, Hit, Kernel, where
-from hazardbook.check.parser import Function, Module, NotUnderstood, parse
-from hazardbook.check.results import SEVERITIES, Finding, Result, Skipped
-from hazardbook.check.rules import RULES
-from hazardbook.check.spread import Shape
-from hazardbook.errors import BadInput
-from hazardbook.symbols import demangle
+from hazardbook.check import baseline, paths
+from hazardbook.check.cache import Cache
+from hazardbook.check.inputs import kinds, live
+from hazardbook.check.inputs.finding import Finder
+from hazardbook.check.inputs.reading import Reading
+from hazardbook.check.inputs.source import Source
+from hazardbook.check.merging import Merger
+from hazardbook.check.results import Result
+from hazardbook.check.settings import BlockShape, Settings, shapes
+from hazardbook.check.verdicts import Verdicts
+from hazardbook.check.workers import Fault
+from hazardbook.errors import BadInput, CouldNotCheck
 
-BlockShape = int | Sequence[int]
+
+class _Unstated(str):
+    """A default that can be told from the same value, given."""
+
+
+UNSTATED = _Unstated("sm_120")
 
 
 def check(
     *targets: Any,
-    arch: str = "sm_120",
+    arch: str | Sequence[str] = UNSTATED,
     include: Sequence[str | Path] = (),
     define: Sequence[str] = (),
     block: BlockShape | Mapping[str, BlockShape] | None = None,
     signature: Any = None,
+    keep_going: bool = False,
+    **settings: Any,
 ) -> Result:
-    """Check files, Numba kernels and CuPy RawKernels. Nothing is launched, and no GPU is needed.
+    """Check files, folders, builds, and Numba and CuPy kernels. No GPU is needed.
 
     `block` states the block's shape, for every kernel or by patterns of their names.
     `signature` is for a Numba kernel that has not been compiled yet.
+    A file that fails raises, unless `keep_going` has it listed in the result's `failed`.
+    `settings` are those of pyproject.toml, which is not read: `select`, `exclude`, `jobs`...
     """
-    if not re.fullmatch(r"sm_\d{2,3}[af]?", arch):
-        raise BadInput(f"arch must be like sm_90, not {arch!r}")
-    stated = block if isinstance(block, Mapping) else {} if block is None else {"*": block}
-    shapes = {pattern: _shape(shape) for pattern, shape in stated.items()}
-    compiler, result = sources.Compiler(arch, include, define), Result()
-    for target in targets:
-        before = result.kernels
-        is_file = isinstance(target, str | os.PathLike)
-        found = (
-            sources.from_file(Path(target), compiler)
-            if is_file
-            else sources.from_kernel(target, compiler, signature)
-        )
-        for source in found:
-            _check_source(source, shapes, result)
-        if result.kernels == before:
-            raise BadInput(f"there is no kernel in {target}; a template must be instantiated")
-    result.findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    given: dict[str, Any] = settings | {
+        "arch": () if arch is UNSTATED else arch,
+        "block": shapes(block),
+    }
+    for name in given.keys() & {"arch", "select", "ignore", "exclude", "exclude_kernels"}:
+        given[name] = [given[name]] if isinstance(given[name], str) else given[name]
+    chosen = Settings(include=include, define=define, **given)
+    result, failures = run(targets, chosen, signature)
+    if failures and not keep_going:
+        raise failures[0]
+    chosen.limit_skipping(len(result.skipped), result.kernels)
     return result
 
 
-def _shape(block: BlockShape) -> Shape:
-    sizes = [block] if isinstance(block, int) else list(block)
-    fits = all(1 <= size <= most for size, most in zip(sizes, LARGEST_BLOCK, strict=False))
-    if not (1 <= len(sizes) <= 3 and fits and math.prod(sizes) <= MOST_THREADS):
-        raise BadInput(f"no block can have the shape {'x'.join(map(str, sizes))}")
-    return (*sizes, 1, 1)[:3]
+class _Input(NamedTuple):
+    name: str
+    read: Callable[[], list[Source]]
 
 
-def _check_source(source: sources.Source, shapes: dict[str, Shape], result: Result) -> None:
+def run(
+    targets: Sequence[Any], settings: Settings, signature: Any = None
+) -> tuple[Result, list[Exception]]:
+    """The result, and the exception behind each of its failures."""
+    known = baseline.read_baseline(Path(settings.baseline)) if settings.baseline else []
+    cache, finder = Cache(settings.cache), Finder(settings)
+    verdicts = Verdicts(settings, cache)
+    merger = Merger(settings, verdicts)
+    with tempfile.TemporaryDirectory(prefix="hazardbook-") as scratch:
+        reading = Reading(settings, cache, Path(scratch), verdicts.recall)
+        found = [_inputs(target, finder, reading, signature) for target in targets]
+        read = _read({key: each for inputs in found for key, each in inputs.items()}, reading)
+        sources = [source for sources in read.values() for source in sources]
+        excluded = {source.name for source in sources if settings.excludes_file(source.name)}
+        sources = [source for source in sources if source.name not in excluded]
+        verdicts.judge(sources)
+    with_kernels = {source.name for source in sources if merger.add(source)}
+    explained = with_kernels | excluded | merger.failed_files()
+    for target, inputs in zip(targets, found, strict=True):
+        if explained.isdisjoint(source.name for key in inputs for source in read[key]):
+            hint = "a template must be instantiated" if inputs else "it has no CUDA file"
+            merger.fail(str(target), BadInput(f"there is no kernel in {target}; {hint}"))
+    result = merger.result()
+    result.excluded_files = len(excluded)
+    result.findings, result.baselined = baseline.split(result.findings, known)
+    return result, merger.failures
+
+
+def _inputs(target: Any, finder: Finder, reading: Reading, signature: Any) -> dict[object, _Input]:
+    """Under keys that are equal if two targets lead to the same file."""
+    if not isinstance(target, str | os.PathLike):
+        sources = live.read(target, signature, reading)
+        return {id(target): _Input(sources[0].name, lambda: sources)}
     try:
-        modules = [parse(text) for text in source.ptx]
-    except BadInput as error:
-        raise BadInput(f"{source.name}: {error}") from None
-    kernels = [
-        (m, k)
-        for m in modules
-        for k in m.kernels
-        if source.only in (None, k.name, demangle(k.name))
-    ]
-    skipped = dict.fromkeys(
-        sorted(source.compiled_kernels - {k.name for _, k in kernels}), "there is no PTX"
-    )
-    # A library can hold one kernel's PTX for several architectures. The worst of them speaks.
-    found: dict[str, list[Finding]] = {}
-    label = Path(source.name).name
-    for module, function in tqdm(kernels, label, unit="kernel", leave=False, delay=1, disable=None):
+        files = finder.files(Path(target))
+    except (BadInput, OSError) as error:
+        unread = [Source(str(target), [], failure=error)]
+        return {target: _Input(str(target), lambda: unread)}
+    return {
+        (paths.resolved(file.path), file.entry): _Input(
+            str(file.path), partial(kinds.read, file, reading)
+        )
+        for file in files
+    }
+
+
+def _read(inputs: dict[object, _Input], reading: Reading) -> dict[object, list[Source]]:
+    def attempt(each: _Input) -> list[Source]:
         try:
-            with _without_collector():
-                findings = list(_findings(source, module, function, shapes))
-        except NotUnderstood as reason:
-            skipped[function.name] = str(reason)
-        else:
-            del function.body  # or every kernel's instructions would pile up
-            found[function.name] = max(found.get(function.name, []), findings, key=_gravity)
-    result.kernels += len(found.keys() | skipped.keys())
-    result.skipped += [Skipped(demangle(name), source.name, why) for name, why in skipped.items()]
-    result.findings += [finding for findings in found.values() for finding in findings]
+            return (
+                [Source(each.name, [])]
+                if reading.settings.excludes_file(each.name)
+                else each.read()
+            )
+        except (BadInput, CouldNotCheck, OSError) as error:
+            return [Source(each.name, [], failure=error)]
+        except Exception as error:
+            return [Source(each.name, [], failure=Fault.of(error).error(each.name))]
 
-
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """A kernel's graph is all live until it is done with, and rescanning it doubles the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-def _gravity(findings: list[Finding]) -> list[int]:
-    return [sum(finding.severity == severity for finding in findings) for severity in SEVERITIES]
-
-
-def _findings(
-    source: sources.Source, module: Module, function: Function, shapes: dict[str, Shape]
-) -> Iterator[Finding]:
-    name = demangle(function.name)
-    matching = [shape for pattern, shape in shapes.items() if fnmatchcase(name, pattern)]
-    kernel = Kernel(module, function, matching[-1] if matching else None)
-    seen = set()
-    for hit in (hit for rule in RULES for hit in rule(kernel)):
-        # The compiler's copies of one line are one finding.
-        if (key := (hit.rule, hit.severity, hit.node.instruction.place or hit.node)) not in seen:
-            seen.add(key)
-            yield Finding(hit.rule, hit.severity, name, *_located(hit, source))
-
-
-def _located(hit: Hit, source: sources.Source) -> tuple[str, int | None, str]:
-    instruction = hit.node.instruction
-    if place := instruction.place:
-        inlined = f"at {where(hit.node)}, " * (place != instruction.places[0])
-        return _as_given(place.file, source.name), place.line, inlined + hit.message
-    if source.has_lines:
-        return source.name, instruction.ptx_line, hit.message
-    return source.name, None, f"at PTX line {instruction.ptx_line}, {hit.message}"
-
-
-def _as_given(file: str, name: str) -> str:
-    """The compiler makes names absolute."""
-    if os.path.abspath(file) == os.path.abspath(name) or file.endswith(f"<{name}>"):
-        return name
-    return os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
+    with ThreadPoolExecutor(reading.settings.cores) as pool:
+        try:
+            futures = {key: pool.submit(attempt, each) for key, each in inputs.items()}
+            done = as_completed(futures.values())
+            for _ in tqdm(done, "reading", len(futures), False, unit="file", delay=1, disable=None):
+                pass
+        except BaseException:
+            reading.stopped = True
+            pool.shutdown(cancel_futures=True)
+            raise
+    return {key: future.result() for key, future in futures.items()}

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 
 from hazardbook import __version__
-from hazardbook.cli import book, instruments, tma
-from hazardbook.cli.parsing import BAD_INPUT, INTERRUPTED, AddArgument, Parser, Run
-from hazardbook.errors import BadInput, CompileError, CouldNotCheck, RunFailed
+from hazardbook.cli import book, check, tma, trace
+from hazardbook.cli.parsing import BAD_INPUT, INTERRUPTED, AddArgument, Parser, Run, complaint
+from hazardbook.errors import BadInput, CouldNotCheck, RunFailed
 
 
 def _parser() -> Parser:
@@ -20,7 +20,8 @@ def _parser() -> Parser:
         return subparser.add_argument
 
     book.declare(command)
-    instruments.declare(command)
+    check.declare(command)
+    trace.declare(command)
     tma.declare(command)
     return parser
 
@@ -29,16 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         return int(args.run(args))
-    except (BadInput, OSError) as error:
-        lines = str(error).splitlines()
-        message = ("\n" if isinstance(error, CompileError) else " ").join(lines)
-        print("hazardbook:", message, file=sys.stderr)
-        return BAD_INPUT
-    except CouldNotCheck as reason:
-        print(f"hazardbook: could not check: {reason}", file=sys.stderr)
-        return BAD_INPUT
-    except RunFailed as failure:
-        print(f"hazardbook: a notebook failed: {failure}", file=sys.stderr)
+    except (BadInput, CouldNotCheck, RunFailed, OSError) as error:
+        print(complaint(error), file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("hazardbook: interrupted", file=sys.stderr)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from hazardbook.errors import BadInput
+from hazardbook.errors import BadInput, CompileError, CouldNotCheck, RunFailed
 
 DONE, FINDINGS, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -21,6 +21,15 @@ def say(*lines: object) -> None:
         print(*lines, sep="\n", flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def complaint(error: Exception) -> str:
+    if isinstance(error, CouldNotCheck):
+        return f"hazardbook: could not check: {error}"
+    if isinstance(error, RunFailed):
+        return f"hazardbook: a notebook failed: {error}"
+    lines = str(error).splitlines()
+    return "hazardbook: " + ("\n" if isinstance(error, CompileError) else " ").join(lines)
 
 
 class Parser(argparse.ArgumentParser):

@@ -1,0 +1,46 @@
+"""Which architectures a file is compiled for, and what happens if one of them fails."""
+
+from collections.abc import Callable, Sequence
+
+from hazardbook.check.inputs.reading import Reading
+from hazardbook.check.inputs.source import Ptx, Source
+from hazardbook.errors import CompileError
+
+HOPPER = 90
+# The first unrolls most. Libraries compile their TMA and warp-group code for the second only.
+UNSTATED = "sm_120", "sm_90a"
+LINES_OF_COMPLAINT = 12
+
+
+def number(arch: str) -> int:
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
+def chosen(listed: Sequence[str], known: Sequence[int]) -> list[str]:
+    """Of a build's architectures: the newest, Hopper, and any with features of its own."""
+    usable = {arch for arch in listed if number(arch) in known}
+    if listed and not usable:
+        return [f"sm_{min(known, key=lambda sm: abs(sm - max(map(number, listed))))}"]
+    newest = max(map(number, usable), default=None)
+    special = {arch for arch in usable if not arch[-1].isdigit()}
+    plain = {newest, HOPPER} - set(map(number, special))
+    wanted = special | {arch for arch in usable if number(arch) in plain}
+    return sorted(wanted, key=lambda arch: (-number(arch), arch))
+
+
+def compiled(
+    name: str, compile: Callable[[str], bytes], stated: Sequence[str], reading: Reading
+) -> Source:
+    """Each architecture that was stated must compile. Of the unstated, one is enough."""
+
+    def attempt(arch: str) -> Ptx | CompileError:
+        try:
+            return Ptx.stored(compile(arch), reading.scratch)
+        except CompileError as error:
+            said = "\n".join(str(error).splitlines()[:LINES_OF_COMPLAINT]).rstrip()
+            return CompileError(f"{name} does not compile for {arch}:\n{said}")
+
+    made = reading.each(attempt, list(dict.fromkeys(stated or UNSTATED)))
+    modules = [each for each in made if isinstance(each, Ptx)]
+    failure = next((each for each in made if isinstance(each, CompileError)), None)
+    return Source(name, modules, failure=failure if stated or not modules else None)

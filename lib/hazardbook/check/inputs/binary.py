@@ -1,0 +1,78 @@
+"""A library, object, cubin or fatbin, through cuobjdump."""
+
+import mmap
+import re
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from hazardbook.check.inputs.source import (
+    LARGEST_BINARY,
+    LARGEST_PTX,
+    MISSING,
+    Ptx,
+    Source,
+    refuse_over,
+)
+from hazardbook.errors import BadInput, CouldNotCheck
+from hazardbook.gpu import installed
+
+MAGIC = (b"\x7fELF", b"!<arch>", b"\x50\xed\x55\xba")
+LTO_MAGIC = b"\xedCN\x7f"
+SECTION = re.compile(rb"\nFatbin (\w+) code:\n(?:.+\n)*")
+MEMBER = re.compile(rb"\nmember .*:\n")  # of a static library
+ENTRY = re.compile(rb"ENTRY[ \t]+(\S+)\n")
+ONLY_LTO = (
+    "{} has code that is only LTO-IR, which cannot be read: check its compile_commands.json, "
+    "or build it with code=compute_XX too"
+)
+
+
+def read(path: Path, name: str, scratch: Path) -> Source:
+    refuse_over(path.stat().st_size, LARGEST_BINARY, name)
+    source = Source(name, [])
+    with ThreadPoolExecutor(1) as beside:
+        entries = beside.submit(_entries, path, name)
+        with _cuobjdump("-ptx", path, name) as dump:
+            for kinds, modules in _members(dump):
+                if kinds and kinds.isdisjoint({b"ptx", b"elf"}):
+                    source.failure = BadInput(ONLY_LTO.format(name))
+                for start, end in modules:
+                    refuse_over(end - start, LARGEST_PTX, f"a module of PTX in {name}")
+                    source.modules.append(Ptx.stored(dump[start:end], scratch))
+    source.machine_code = entries.result()
+    return source
+
+
+def _members(dump: mmap.mmap) -> Iterator[tuple[set[bytes], list[tuple[int, int]]]]:
+    """For each object: the kinds of code that it has, and where its PTX is in the dump."""
+    cuts = [0, *(member.start() for member in MEMBER.finditer(dump)), len(dump)]
+    for start, end in pairwise(cuts):
+        sections = list(SECTION.finditer(dump, start, end))
+        ends = [*(section.start() for section in sections[1:]), end]
+        spans = [(s.end(), e) for s, e in zip(sections, ends, strict=False) if s[1] == b"ptx"]
+        yield {section[1] for section in sections}, spans
+
+
+def _entries(path: Path, name: str) -> set[str]:
+    with _cuobjdump("-symbols", path, name) as dump:
+        return {symbol.decode(errors="replace") for symbol in ENTRY.findall(dump)}
+
+
+@contextmanager
+def _cuobjdump(option: str, path: Path, name: str) -> Iterator[mmap.mmap]:
+    if not (program := installed.utility("cuobjdump")):
+        raise CouldNotCheck(MISSING.format("cuobjdump"))
+    with TemporaryFile(buffering=0) as output:
+        output.write(b"\n")  # an empty file cannot be mapped
+        command = [program, option, str(path.resolve())]
+        done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE)
+        if done.returncode and b"does not contain device code" not in done.stderr:
+            raise BadInput(f"{name} is damaged or cut short: cuobjdump cannot read it")
+        refuse_over(output.tell(), LARGEST_BINARY, f"the PTX in {name}")
+        with mmap.mmap(output.fileno(), 0, prot=mmap.PROT_READ) as dump:
+            yield dump

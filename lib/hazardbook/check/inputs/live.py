@@ -1,0 +1,50 @@
+"""A Numba kernel or a CuPy RawKernel."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hazardbook.check.inputs import architectures, nvrtc
+from hazardbook.check.inputs.reading import Reading
+from hazardbook.check.inputs.source import Ptx, Source
+from hazardbook.errors import BadInput
+
+
+def read(kernel: Any, signature: Any, reading: Reading) -> list[Source]:
+    if hasattr(kernel, "py_func"):
+        return _from_numba(kernel, signature, reading)
+    if isinstance(getattr(kernel, "code", None), str):
+        return [_from_cupy(kernel, reading)]
+    kind = type(kernel).__name__
+    raise BadInput(f"expected a path, a Numba kernel or a CuPy RawKernel with source, not {kind}")
+
+
+def _from_numba(kernel: Any, signature: Any, reading: Reading) -> list[Source]:
+    from numba import cuda
+
+    from hazardbook.gpu import rig  # noqa: F401 (it lets Numba compile under NumPy 2.5)
+
+    if not (signatures := [signature] if signature else kernel.signatures):
+        raise BadInput("this Numba kernel has not been compiled: give its signature")
+
+    def compiled(types: Any, arch: str) -> Ptx:
+        capability = divmod(architectures.number(arch), 10)
+        code = cuda.compile_ptx(kernel.py_func, types, cc=capability, lineinfo=True)[0]
+        return Ptx.stored(code.encode(), reading.scratch)
+
+    # Python has no code for some architectures only, so one of them is enough.
+    archs = reading.settings.arch or architectures.UNSTATED[:1]
+    name = kernel.py_func.__name__
+    return [Source(name, [compiled(types, arch) for arch in archs]) for types in signatures]
+
+
+def _from_cupy(kernel: Any, reading: Reading) -> Source:
+    import cupy
+
+    options = *kernel.options, f"-I{Path(cupy.__file__).parent / '_core/include'}"
+
+    def compile(arch: str) -> bytes:
+        return nvrtc.ptx(kernel.code, f"<{kernel.name}>", reading.flags, arch, *options)
+
+    source = architectures.compiled(kernel.name, compile, reading.settings.arch, reading)
+    return replace(source, only=kernel.name, text=kernel.code)

@@ -1,0 +1,154 @@
+"""From verdicts to a result. A kernel can be there many times: by architecture, and by file."""
+
+import os
+import re
+from collections import defaultdict
+from fnmatch import fnmatchcase
+
+from hazardbook.check import paths
+from hazardbook.check.findings import Failed, Finding, Read, Skipped, Unjudged, gravest_first
+from hazardbook.check.inputs.source import Source
+from hazardbook.check.judging import NotUnderstood, Place, Remark, Verdict
+from hazardbook.check.names import readable, short
+from hazardbook.check.results import Result
+from hazardbook.check.settings import Settings
+from hazardbook.check.suppression import Lines
+from hazardbook.check.verdicts import Kernel, Verdicts
+from hazardbook.check.workers import Fault
+from hazardbook.errors import BadInput
+from hazardbook.symbols import shorten
+
+LONGEST_QUOTE = 160
+Copies = dict[str, dict[Kernel, None]]  # the distinct kernels of one name, for each architecture
+
+
+class Merger:
+    def __init__(self, settings: Settings, verdicts: Verdicts) -> None:
+        self._settings, self._verdicts, self._lines = settings, verdicts, Lines()
+        self._result, self._names = Result(), set[str]()
+        self._findings: dict[object, list[Finding]] = defaultdict(list)
+        self.failures: list[Exception] = []
+
+    def fail(self, file: str, error: Exception) -> None:
+        if (failed := Failed(file, str(error))) not in self._result.failed:
+            self._result.failed.append(failed)
+            self.failures.append(error)
+
+    def failed_files(self) -> set[str]:
+        return {failed.file for failed in self._result.failed}
+
+    def add(self, source: Source) -> int:
+        """Gives its number of kernels, the excluded among them."""
+        result, before = self._result, self._result.kernels
+        if source.failure:
+            self.fail(source.name, source.failure)
+        if source.text:
+            self._lines.provide(source.name, source.text)
+        named, symbols = self._kernels(source)
+        for name, copies in named.items():
+            if self._admits(name, max(map(len, copies.values()))):
+                self._add_kernel(source, name, copies)
+        without_ptx = sorted(map(readable, source.machine_code - symbols))
+        for name in without_ptx:
+            if self._admits(name, 1):
+                result.skipped.append(Skipped(name, source.name, "there is no PTX"))
+        if named or without_ptx or source.name not in self.failed_files():
+            archs = sorted({ptx.arch for ptx in source.modules})
+            result.files.append(Read(source.name, result.kernels - before, archs))
+        return len(named) + len(without_ptx)
+
+    def result(self) -> Result:
+        result = self._result
+        found = [gravest_first(alike)[0] for alike in self._findings.values()]
+        found.sort(key=lambda each: (each.file, each.line or 0))
+        result.findings = gravest_first(found)
+        result.notices = list(dict.fromkeys(self._lines.notices))
+        stated = {"block": self._settings.block, "exclude-kernels": self._settings.exclude_kernels}
+        for setting, patterns in stated.items():
+            for pattern in patterns:
+                if self._names and not any(fnmatchcase(name, pattern) for name in self._names):
+                    result.notices.append(f"the {setting} pattern {pattern!r} matches no kernel")
+        return result
+
+    def _kernels(self, source: Source) -> tuple[dict[str, Copies], set[str]]:
+        named: dict[str, Copies] = defaultdict(lambda: defaultdict(dict))
+        symbols = set()
+        for ptx in source.modules:
+            docket = self._verdicts.docket(source, ptx)
+            if docket.refusal:
+                self._refuse(source.name, source.name, docket.refusal)
+            for kernel in docket.kernels:
+                symbols.add(kernel.symbol)
+                if source.only in (None, kernel.symbol, kernel.name):
+                    named[kernel.name][ptx.arch][kernel] = None
+        return named, symbols
+
+    def _refuse(self, file: str, what: str, why: BadInput | Fault) -> None:
+        self.fail(file, why.error(what) if isinstance(why, Fault) else BadInput(f"{what}: {why}"))
+
+    def _admits(self, name: str, count: int) -> bool:
+        self._names.add(name)
+        if self._settings.excludes_kernel(name):
+            self._result.excluded_kernels += count
+            return False
+        self._result.kernels += count
+        return True
+
+    def _add_kernel(self, source: Source, name: str, copies: Copies) -> None:
+        """Within an architecture each copy is another kernel, so what is said of them adds up."""
+        skipped: list[Skipped] = []
+        unjudged: dict[str, str] = {}
+        for kernels in copies.values():
+            reasons, remarks = [], []
+            for outcome in map(self._verdicts.outcomes.get, kernels):
+                if isinstance(outcome, Verdict):
+                    remarks += outcome.remarks
+                    unjudged |= outcome.unjudged
+                elif isinstance(outcome, NotUnderstood):
+                    reasons.append(str(outcome))
+                elif outcome:
+                    self._refuse(source.name, f"{short(name)} in {source.name}", outcome)
+                    reasons.append("the checker failed")
+            skipped = max(skipped, [Skipped(name, source.name, why) for why in reasons], key=len)
+            self._add_remarks(source, name, remarks)
+        self._result.skipped += skipped
+        self._result.unjudged += [Unjudged(name, source.name, *each) for each in unjudged.items()]
+
+    def _add_remarks(self, source: Source, kernel: str, remarks: list[Remark]) -> None:
+        so_far: dict[tuple[str, str], int] = defaultdict(int)
+        for remark in remarks:
+            found, places = self._located(source, kernel, remark)
+            # With no line, one architecture's first finding is taken for another's first.
+            so_far[found.rule, found.severity] += 1
+            where = found.line or (found.severity, so_far[found.rule, found.severity])
+            excused = self._lines.excuse(found.rule, places)
+            if excused or self._settings.excludes_file(found.file):
+                self._result.suppressed.append(found)
+            else:
+                self._findings[found.rule, kernel, found.file, where].append(found)
+
+    def _located(self, source: Source, kernel: str, remark: Remark) -> tuple[Finding, list[Place]]:
+        """The finding, and the lines on which a comment can excuse it."""
+        said = remark.rule, remark.severity, kernel
+        if remark.place:
+            given = remark.place, *remark.places
+            places = [Place(_as_given(place.file, source.name), place.line) for place in given]
+        elif source.has_lines:
+            places = [Place(source.name, remark.line)]
+        else:
+            message = f"at PTX line {remark.line}, {remark.message}"
+            return Finding(*said, source.name, None, message), []
+        code = shorten(self._lines.at(places[0]), LONGEST_QUOTE)
+        return Finding(*said, places[0].file, places[0].line, remark.message, code), places
+
+
+def _as_given(file: str, name: str) -> str:
+    """The compiler makes names absolute, and writes ? for what it cannot spell."""
+    if file.endswith(f"<{name}>"):
+        return name
+    if "\0" in file or not os.path.isabs(file):
+        return file
+    path, own = paths.resolved(file), str(paths.resolved(name))
+    return (
+        name if str(path) in (own, re.sub(r'["\\\n\udc80-\udcff]', "?", own)) else paths.shown(path)
+    )

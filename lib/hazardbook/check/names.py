@@ -1,0 +1,27 @@
+"""Kernels' names, as they are matched and as they are shown."""
+
+import re
+
+from hazardbook.symbols import demangle, shorten
+
+WIDTH = 100
+# nvcc's namespace for what is private to a file. Its hash changes from one compilation to the next.
+PRIVATE = re.compile(r"\b_INTERNAL_\w+::")
+
+
+def readable(symbol: str) -> str:
+    return PRIVATE.sub("", demangle(symbol))
+
+
+def template(name: str) -> str:
+    """Without template arguments."""
+    count = 1
+    while count:
+        name, count = re.subn(r"<[^<>]*>", "", name)
+    return name
+
+
+def short(name: str) -> str:
+    if len(name) <= WIDTH or "<" not in name:
+        return shorten(name, WIDTH)
+    return shorten(template(name), WIDTH) + "<...>"

@@ -1,0 +1,28 @@
+"""Workflow commands, which GitHub Actions shows beside the lines of a pull request."""
+
+from hazardbook.check.output import Listing, text
+from hazardbook.check.results import Result
+
+COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
+IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+IN_A_PROPERTY = IN_A_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+def render(result: Result, listing: Listing) -> str:
+    lines = []
+    for problem in listing.problems(result):
+        found = problem.finding
+        message = f"In {text.kernels(problem)}: {found.message}"
+        where = {"file": found.file, "line": found.line, "title": found.rule}
+        lines.append(_command(COMMANDS[found.severity], message, **where))
+    lines += [_command("error", failed.reason, file=failed.file) for failed in result.failed]
+    lines += [_command("warning", notice) for notice in result.notices]
+    rest = [*text.gaps(result, listing), text.summary(result, listing)]
+    return "\n".join([*lines, _command("notice", "\n".join(rest), title="hazardbook check")])
+
+
+def _command(name: str, message: str, **properties: object) -> str:
+    stated = ",".join(
+        f"{key}={str(value).translate(IN_A_PROPERTY)}" for key, value in properties.items() if value
+    )
+    return text.printable(f"::{name} {stated}".rstrip() + f"::{message.translate(IN_A_MESSAGE)}")

@@ -1,0 +1,65 @@
+"""SARIF 2.1.0, for code scanning."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from hazardbook import __version__
+from hazardbook.check.findings import Problem
+from hazardbook.check.judging import RULES
+from hazardbook.check.output import Listing, text
+from hazardbook.check.results import Result
+
+SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+# In a message, braces are placeholders and square brackets are links.
+PLAIN = str.maketrans({"{": "{{", "}": "}}", "[": r"\[", "]": r"\]"})
+
+
+def render(result: Result, listing: Listing) -> str:
+    rules = [
+        {
+            "id": rule.id,
+            "shortDescription": {"text": rule.summary},
+            "help": {"text": f"{rule.summary} See hazardbook's docs/rules.md#{rule.id}."},
+        }
+        for rule in RULES.values()
+    ]
+    said = [
+        *(("error", failed.reason) for failed in result.failed),
+        *(("warning", notice) for notice in result.notices),
+        *(("note", gap) for gap in (*text.gaps(result, listing), text.summary(result, listing))),
+    ]
+    invocation = {
+        "executionSuccessful": not result.failed,
+        "toolExecutionNotifications": [{"level": a, "message": _message(b)} for a, b in said],
+    }
+    run = {
+        "tool": {"driver": {"name": "hazardbook", "version": __version__, "rules": rules}},
+        "invocations": [invocation],
+        "results": list(map(_result, listing.problems(result))),
+    }
+    return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1)
+
+
+def _result(problem: Problem) -> dict[str, Any]:
+    found = problem.finding
+    uri = Path(found.file).as_uri() if os.path.isabs(found.file) else quote(os.fsencode(found.file))
+    place: dict[str, Any] = {"artifactLocation": {"uri": uri}}
+    if found.line:
+        snippet = {"snippet": {"text": text.printable(found.code, keep="\t")}} if found.code else {}
+        place["region"] = {"startLine": found.line, **snippet}
+    return {
+        "ruleId": found.rule,
+        "level": found.severity,
+        "message": _message(f"In {text.kernels(problem)}: {found.message}"),
+        "locations": [{"physicalLocation": place}],
+        "occurrenceCount": len(problem.kernels),
+    }
+
+
+def _message(words: str) -> dict[str, str]:
+    return {"text": text.printable(words, keep="\n").translate(PLAIN)}

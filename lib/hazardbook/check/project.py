@@ -1,0 +1,78 @@
+"""A repository's settings: [tool.hazardbook.check] in the nearest pyproject.toml that has it."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from hazardbook.check import paths
+from hazardbook.check.inputs.source import LARGEST_SOURCE, read_text
+from hazardbook.check.settings import Settings, shapes
+from hazardbook.errors import BadInput
+
+LISTS = "arch", "include", "define", "select", "ignore", "exclude", "exclude-kernels"
+KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
+    **dict.fromkeys(LISTS, ("a list of strings", (list,))),
+    **dict.fromkeys(("flags", "build", "baseline"), ("a string", (str,))),
+    "block": ('like 256, "32x8" or {"scan*" = 256}', (int, str, list, dict)),
+    "max-skipped": ('like 3 or "10%"', (int, str)),
+    "jobs": ("a number", (int,)),
+    "cache": ("true or false", (bool,)),
+}
+ADDED_TO = {"include", "define", "ignore", "exclude", "exclude_kernels"}
+
+
+def settings_with(given: dict[str, Any]) -> Settings:
+    """The project's settings, which `given` adds to or overrules."""
+    stored = _nearest()
+    merged = stored | given
+    for name in stored.keys() & given.keys() & ADDED_TO:
+        merged[name] = [*stored[name], *given[name]]
+    if "select" in given:  # asking for a rule by name overrules the project's ignoring it
+        merged["ignore"] = given.get("ignore", ())
+    if "block" in given:
+        kept = {p: shape for p, shape in stored.get("block", {}).items() if p not in given["block"]}
+        merged["block"] = kept | given["block"]
+    return Settings(**merged)
+
+
+def _nearest() -> dict[str, Any]:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if os.path.isfile(path := folder / "pyproject.toml"):
+            name = os.path.relpath(path)
+            text = read_text(path, name, LARGEST_SOURCE)
+            try:
+                if "hazardbook" in text and (stored := _read(tomllib.loads(text), folder)):
+                    return stored
+            except (tomllib.TOMLDecodeError, BadInput) as error:
+                raise BadInput(f"{name}: {error}") from None
+        if os.path.exists(folder / ".git"):
+            break
+    return {}
+
+
+def _read(document: dict[str, Any], folder: Path) -> dict[str, Any]:
+    match document:
+        case {"tool": {"hazardbook": {"check": dict(table), **others}}} if not others:
+            stored = {key.replace("-", "_"): _checked(key, value) for key, value in table.items()}
+        case {"tool": {"hazardbook": _}}:
+            raise BadInput("[tool.hazardbook] can hold one thing: [tool.hazardbook.check]")
+        case _:
+            return {}
+    stored["root"], stored["block"] = folder, shapes(stored.get("block"))
+    stored["include"] = [folder / name for name in stored.get("include", [])]
+    for name in stored.keys() & {"build", "baseline"}:
+        stored[name] = paths.shown(folder / stored[name])
+    Settings(**stored)  # so that a complaint names this file
+    return stored
+
+
+def _checked(key: str, value: Any) -> Any:
+    if key not in KINDS:
+        raise BadInput(f"there is no setting {key!r}; the settings are {', '.join(KINDS)}")
+    if key in LISTS and isinstance(value, str):
+        return [value]
+    like, types = KINDS[key]
+    if type(value) not in types or (key in LISTS and {*map(type, value)} - {str}):
+        raise BadInput(f"{key} must be {like}, not {value!r}")
+    return value

@@ -1,0 +1,155 @@
+"""Getting a verdict on every kernel: once each, on all cores, and not again in the next run."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from hazardbook.check.cache import Cache, checker
+from hazardbook.check.inputs.source import Ptx, Source
+from hazardbook.check.judging import NotUnderstood, Verdict
+from hazardbook.check.names import readable
+from hazardbook.check.settings import Settings
+from hazardbook.check.workers import Bench, Fault, Worker
+from hazardbook.errors import BadInput
+
+WORTH_A_PROCESS = 2**18  # bytes of PTX
+WORTH_PARSING_AGAIN = 3  # kernels still waiting, for each worker that has the module already
+Outcome = Verdict | NotUnderstood | BadInput | Fault | None  # None if the kernel is excluded
+
+
+class Kernel(NamedTuple):
+    """Kernels that are equal share a verdict."""
+
+    name: str
+    symbol: str
+    fingerprint: bytes
+    module: bytes  # empty unless the verdict's PTX lines must be those of this very module
+
+
+@dataclass
+class Docket:
+    """A module's kernels."""
+
+    ptx: Ptx
+    has_lines: bool
+    kernels: list[Kernel] = field(default_factory=list)
+    refusal: BadInput | Fault | None = None
+    waiting: deque[int] = field(default_factory=deque)
+    surveyed: threading.Event = field(default_factory=threading.Event)
+    workers: int = 0
+
+
+class Verdicts:
+    def __init__(self, settings: Settings, cache: Cache) -> None:
+        self._settings, self._cache = settings, cache
+        options = settings.rules, list(settings.block.items()), list(settings.exclude_kernels)
+        self._key = "verdicts", checker(), options
+        self._dockets: dict[tuple[bytes, bool], Docket] = {}
+        self.outcomes: dict[Kernel, Outcome] = {}
+        self._stopped = False
+
+    def docket(self, source: Source, ptx: Ptx) -> Docket:
+        return self._dockets[ptx.digest, source.has_lines]
+
+    def recall(self, source: Source) -> bool:
+        """Whether all of its modules have been judged before."""
+        keys = {(ptx.digest, source.has_lines): ptx for ptx in source.modules}
+        for key in keys.keys() - self._dockets.keys():
+            if (kept := self._cache.recall(*self._key, *key)) is not None:
+                self.outcomes.update(kept)
+                self._dockets[key] = Docket(keys[key], source.has_lines, list(kept))
+        return all(key in self._dockets for key in keys)
+
+    def judge(self, sources: Iterable[Source]) -> None:
+        new = {
+            (ptx.digest, source.has_lines): Docket(ptx, source.has_lines)
+            for source in sources
+            if not self.recall(source)
+            for ptx in source.modules
+            if (ptx.digest, source.has_lines) not in self._dockets
+        }
+        if new:
+            self._hear(sorted(new.values(), key=lambda docket: -docket.ptx.size))
+        self._dockets |= new
+        for key, docket in new.items():
+            outcomes = {kernel: self.outcomes[kernel] for kernel in docket.kernels}
+            if not (docket.refusal or any(isinstance(o, Fault) for o in outcomes.values())):
+                self._cache.keep(outcomes, *self._key, *key)
+
+    def _hear(self, dockets: list[Docket]) -> None:
+        turns = iter(list(zip([None, *dockets], dockets, strict=False)))
+        with tqdm(
+            desc="judging", total=0, unit="kernel", leave=False, delay=1, disable=None
+        ) as bar:
+            if sum(docket.ptx.size for docket in dockets) < WORTH_A_PROCESS:
+                return self._work(Bench(), turns, dockets, bar)
+            workers = [Worker() for _ in range(self._settings.cores)]
+            with ThreadPoolExecutor(len(workers)) as pool:
+                try:
+                    list(pool.map(lambda each: self._work(each, turns, dockets, bar), workers))
+                except BaseException:
+                    self._stopped = True
+                    for worker in workers:
+                        worker.close()
+                    raise
+
+    def _work(
+        self,
+        worker: Bench | Worker,
+        turns: Iterator[tuple[Docket | None, Docket]],
+        dockets: list[Docket],
+        bar: tqdm,
+    ) -> None:
+        """Take modules while there are any, and then help with those of the others."""
+        try:
+            for before, docket in turns:
+                try:
+                    if not self._stopped:
+                        self._survey(worker, docket, before)
+                        bar.total += len(docket.waiting)
+                finally:
+                    docket.surveyed.set()
+                self._drain(worker, docket, bar)
+            dockets[-1].surveyed.wait()
+            while not self._stopped:
+                docket = max(dockets, key=_backlog)
+                if _backlog(docket) < WORTH_PARSING_AGAIN:
+                    break
+                self._drain(worker, docket, bar)
+        finally:
+            worker.close()
+
+    def _survey(self, worker: Bench | Worker, docket: Docket, before: Docket | None) -> None:
+        found = worker.ask(Bench.survey, docket.ptx.path)
+        if before:  # so that the same copy of a kernel is judged in every run
+            before.surveyed.wait()
+        if isinstance(found, BadInput | Fault):
+            docket.refusal = found
+            return
+        module = docket.ptx.digest if docket.has_lines else b""
+        docket.kernels = [Kernel(readable(symbol), symbol, mark, module) for symbol, mark in found]
+        for index, kernel in enumerate(docket.kernels):
+            if kernel not in self.outcomes:
+                self.outcomes[kernel] = None
+                if not self._settings.excludes_kernel(kernel.name):
+                    docket.waiting.append(index)
+
+    def _drain(self, worker: Bench | Worker, docket: Docket, bar: tqdm) -> None:
+        docket.workers += 1
+        while not self._stopped:
+            try:
+                kernel = docket.kernels[index := docket.waiting.popleft()]
+            except IndexError:
+                return
+            asked = index, self._settings.shape_of(kernel.name), self._settings.rules
+            self.outcomes[kernel] = worker.ask(Bench.judge, docket.ptx.path, *asked)
+            bar.update()
+
+
+def _backlog(docket: Docket) -> float:
+    return len(docket.waiting) / max(docket.workers, 1)

@@ -37,6 +37,7 @@ reproduce:
 report:
 	"$(PYTHON)" -m hazardbook.reports.publish
 	"$(PYTHON)" benchmarks/speed_page.py
+	"$(PYTHON)" benchmarks/check_corpus.py
 
 test:
 	$(if $(filter 1,$(FAULTS)),HAZARDBOOK_FAULTS=1) "$(PYTHON)" -m pytest

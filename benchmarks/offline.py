@@ -58,7 +58,9 @@ def logs(path: Path) -> None:
 
 
 def kernels(path: Path) -> None:
-    measure("`check`, a small `.cu`", "check", find_case("stale-load").kernels / "ring.cu")
+    measure(
+        "`check`, a small `.cu`", "check", "--no-cache", find_case("stale-load").kernels / "ring.cu"
+    )
     scan = find_case("barrier").kernels / "scan.cu"
     code = subprocess.check_output([sys.executable, "-c", MAKE_PTX, scan], text=True)
     head, mark, body = code.partition(".entry")
@@ -70,6 +72,7 @@ def kernels(path: Path) -> None:
         measure(
             f"`check`, {2 * copies} kernels in {path.stat().st_size / 1e6:.1f} MB of PTX",
             "check",
+            "--no-cache",
             path,
         )
 

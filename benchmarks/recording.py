@@ -1,6 +1,7 @@
 """Where the benchmarks keep their figures: results/speed/BENCHMARK/MACHINE.json."""
 
 import json
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -27,3 +28,8 @@ def recorded(benchmark: str) -> dict[str, Any]:
     """Each machine's figures."""
     paths = sorted(FOLDER.glob(f"{benchmark}/*.json"), key=lambda path: ("@" in path.stem, path))
     return {path.stem: json.loads(path.read_bytes())["figures"] for path in paths}
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)

@@ -1,10 +1,10 @@
 """Fill in the tables of docs/speed.md, and the README's line, from records and benchmarks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from recording import recorded
+from recording import recorded, table
 
 from hazardbook.lab.cases import all_cases
 from hazardbook.lab.claims import Judgement
@@ -20,11 +20,6 @@ SLOWEST = 5
 def title(machine: str) -> str:
     first = next(iter(RECORDS["barrier"][machine].values()))
     return Judgement("", "", "", card=first.card).title(machine)
-
-
-def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def marked(text: str, met: bool) -> str:

@@ -12,6 +12,7 @@ import nbformat
 import pytest
 from hypothesis import settings
 
+from hazardbook.cli import main
 from hazardbook.gpu import machine
 from hazardbook.lab import showing
 from hazardbook.lab.lab import Lab
@@ -163,6 +164,22 @@ def toy(tmp_path, monkeypatch):
     """A user's folder with one case, as the working directory. Returns its kernels' folder."""
     monkeypatch.chdir(tmp_path)
     return write_case(tmp_path, "90_toy")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Writes files (a_cu is a.cu), and runs `hazardbook check` beside them."""
+    from check_samples import Ran
+
+    monkeypatch.chdir(tmp_path)
+
+    def check(*arguments, **files):
+        for name, content in files.items():
+            data = content if isinstance(content, bytes) else content.encode()
+            (tmp_path / ".".join(name.rsplit("_", 1))).write_bytes(data)
+        return Ran(main(["check", *arguments]), *capsys.readouterr())
+
+    return check
 
 
 @pytest.fixture

@@ -1,69 +1,19 @@
 """What `hazardbook check` reads, and what it refuses."""
 
-import contextlib
 import json
-import operator
-import struct
+import os
+import subprocess
 import zipfile
 
 import pytest
+from check_samples import PTX, SOUND, SOURCE, fatbin, needs_nvcc, with_lines
 from conftest import ROOT
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from hazardbook.check import check, sources, spread
-from hazardbook.check.kernel import Kernel
-from hazardbook.check.parser import NotUnderstood, parse
-from hazardbook.check.rules import RULES
-from hazardbook.cli import main
-from hazardbook.errors import BadInput
+from hazardbook.check import check
+from hazardbook.check.inputs import source, wheel
+from hazardbook.check.inputs.nvcc import Nvcc
+from hazardbook.errors import BadInput, CompileError
 from hazardbook.gpu import rig
-
-SOURCE = """extern "C" __global__ void tail(int* x, int n) {
-  for (int i = threadIdx.x; i < n; i += 256) { x[i] = 1; __syncthreads(); }
-}"""
-PTX = """.version 8.0
-.target sm_90
-.address_size 64
-.visible .entry tail(.param .u32 n)
-{
-  .reg .pred more; .reg .u32 i, limit;  // a comment { with a brace
-  ld.param.u32 limit, [n];
-  mov.u32 i, %tid.x;
-again:
-  bar.sync 0;
-  { .reg .u32 limit; mov.u32 limit, 256; add.u32 i, i, limit; }
-  setp.lt.u32 more, i, limit;
-  @more bra again;
-  ret;
-}
-"""
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Writes files, runs the command, and returns its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, **files):
-        for name, content in files.items():
-            data = content if isinstance(content, bytes) else content.encode()
-            (tmp_path / name.replace("_", ".")).write_bytes(data)
-        return main(["check", *arguments]), *capsys.readouterr()
-
-    return run
-
-
-def fatbin(*entries):
-    """NVIDIA's container, holding (kind, data) entries: 1 is PTX and 2 is machine code."""
-    body = b""
-    for kind, data in entries:
-        data = data.ljust(len(data) // 8 * 8 + 8, b"\0")
-        fields = kind, 0x101, 80, len(data), 0, 64 * (kind == 1), 0, 8, 90, 72, 0, 0x11, 0, 0, 72
-        body += (
-            struct.pack("<HHIQIIHHIIIQQQ", *fields[:-1]) + struct.pack("<I12x", fields[-1]) + data
-        )
-    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 
 @pytest.mark.parametrize(
@@ -72,26 +22,17 @@ def fatbin(*entries):
 def test_hand_written_ptx(cli, text):
     status, out, _ = cli("a.ptx", "--json", a_ptx=text)
     result = json.loads(out)
-    assert (status, list(result)) == (1, ["kernels", "skipped", "findings"])
+    assert (status, list(result)[:3]) == (1, ["kernels", "skipped", "findings"])
     (found,) = result["findings"]
     assert [*found.values()][:5] == ["divergent-barrier", "error", "tail", "a.ptx", 10]
     assert "PTX line 13" in found["message"]
 
 
-def test_a_reused_register_is_not_tainted_by_its_past(cli):
-    assert cli("a.ptx", a_ptx=PTX.replace("again:", "mov.u32 i, 0;\nagain:"))[0] == 0
-
-
-def test_a_guarded_barrier(cli):
-    body = "setp.eq.u32 more, i, 0; @more bar.sync 0; bar.sync 0; ret; }"
-    assert cli("a.ptx", a_ptx=PTX.partition("again:")[0] + body)[0] == 1
-
-
 def test_a_wheel_is_read_and_kernels_without_ptx_are_listed(cli, tmp_path):
     hidden = rig.assemble(rig.ptx(SOURCE.replace("tail", "hidden"), "sm_90"), "sm_90")
-    with zipfile.ZipFile(tmp_path / "a.whl", "w") as wheel:
-        wheel.writestr("../escapes.so.1", fatbin((1, PTX.encode()), (2, hidden)))
-        wheel.writestr("a/__init__.py", "raise SystemExit('imported')")
+    with zipfile.ZipFile(tmp_path / "a.whl", "w") as archive:
+        archive.writestr("../escapes.so.1", fatbin((1, PTX.encode()), (2, hidden)))
+        archive.writestr("a/__init__.py", "raise SystemExit('imported')")
     status, out, _ = cli("a.whl", "--json")
     result = json.loads(out)
     assert (status, result["kernels"], result["findings"][0]["kernel"]) == (1, 2, "tail")
@@ -133,15 +74,6 @@ def test_a_file_keeps_its_name(cli, tmp_path):
     assert cli("é 文.CU")[1].startswith("é 文.CU:2: error: divergent-barrier in tail")
 
 
-def test_a_baseline_lets_only_new_findings_fail(cli):
-    _, known, _ = cli("a.cu", "--json", a_cu=SOURCE)
-    assert cli("a.cu", "--baseline", "b.json", b_json=known, a_cu="\n\n" + SOURCE)[0] == 0
-    status, out, _ = cli(
-        "a.cu", "--baseline", "b.json", a_cu=SOURCE + SOURCE.replace("tail", "extra")
-    )
-    assert status == 1 and "in extra" in out and "in tail" not in out
-
-
 def test_a_compile_error_shows_the_compilers_message(cli):
     status, _, err = cli("a.cu", a_cu="\n__global__ void k() { oops; }")
     assert status == 2 and 'a.cu(2): error: identifier "oops" is undefined' in err
@@ -151,7 +83,7 @@ def test_a_compile_error_shows_the_compilers_message(cli):
     ("arguments", "files", "cause"),
     [
         ("a.cu", {}, "No such file"),
-        (".", {}, "Is a directory"),
+        (".", {}, "it has no CUDA file"),
         ("a.cu", {"a_cu": ""}, "is empty"),
         ("a.cu", {"a_cu": SOURCE.encode("utf-16")}, "not UTF-8"),
         ("a.cu", {"a_cu": "template <int N> __global__ void k() {}"}, "must be instantiated"),
@@ -162,6 +94,7 @@ def test_a_compile_error_shows_the_compilers_message(cli):
         ("a.so", {"a_so": b"\x7fELF" + bytes(20)}, "a.so"),
         ("a.whl", {"a_whl": b"PK\3\4 and no more"}, "cannot be unpacked"),
         ("a.txt", {"a_txt": "hello"}, "is not a .cu"),
+        ("a.ltoir", {"a_ltoir": b"\xedCN\x7f\1A"}, "only LTO-IR"),
         ("a.ptx --block 2000", {"a_ptx": PTX}, "no block can have"),
         ("a.ptx --block big", {"a_ptx": PTX}, "expected 256"),
         ("a.ptx --arch hopper", {"a_ptx": PTX}, "like sm_90"),
@@ -175,11 +108,11 @@ def test_bad_input_gets_one_line(cli, arguments, files, cause):
 
 def test_size_limits_are_checked_before_reading(cli, tmp_path, monkeypatch):
     with (tmp_path / "a.ptx").open("wb") as file:
-        file.truncate(sources.LARGEST_PTX + sources.MIB)
+        file.truncate(source.LARGEST_PTX + source.MIB)
     assert "257 MiB, and the limit is 256" in cli("a.ptx")[2]
-    with zipfile.ZipFile(tmp_path / "a.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
-        wheel.writestr("a.so", bytes(3 * sources.MIB))
-    monkeypatch.setattr(sources, "LARGEST_BINARY", sources.MIB)
+    with zipfile.ZipFile(tmp_path / "a.whl", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.so", bytes(3 * source.MIB))
+    monkeypatch.setattr(wheel, "LARGEST_BINARY", source.MIB)
     assert "unpacked, has 3 MiB" in cli("a.whl")[2]
 
 
@@ -208,60 +141,103 @@ def test_the_books_own_bug():
     assert "duplicated" in found.message
 
 
-TOKENS = [
-    *'{}[](),;@!|.:"',
-    "\n",
-    " ",
-    "bra",
-    "call",
-    "ld.param",
-    "st.param",
-    "i",
-    "again",
-    "/*",
-    "//",
-    ".loc 1",
-]
+def test_files_that_fail_are_reported_and_the_rest_go_on(cli):
+    files = {"a_ptx": PTX, "b_cu": "oops", "c_cu": "__device__ int x;"}
+    ran = cli("b.cu", "gone.so", "a.ptx", "c.cu", "--json", **files)
+    assert (ran.status, ran.errors) == (2, [("a.ptx", 10, "tail")])
+    assert [failed["file"] for failed in ran.json["failed"]] == ["b.cu", "gone.so", "c.cu"]
+    assert "b.cu does not compile" in ran.err and "no kernel in c.cu" in ran.err
+    with pytest.raises(CompileError):
+        check("a.ptx", "b.cu")
+    result = check("a.ptx", "b.cu", keep_going=True)
+    assert (len(result.errors), len(result.failed)) == (1, 1)
 
 
-@settings(max_examples=400)
-@given(
-    st.lists(
-        st.tuples(st.integers(40, len(PTX)), st.integers(0, 12), st.sampled_from(TOKENS)),
-        max_size=3,
+def test_a_damaged_library_does_not_hide_the_rest_of_its_wheel(cli, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.whl", "w") as archive:
+        archive.writestr("bad.ptx", PTX[:-20])
+        archive.writestr("good.so", fatbin((1, PTX.encode())))
+    for _ in ("cold", "cached"):
+        ran = cli("a.whl", "--json")
+        assert (ran.status, ran.errors) == (2, [("a.whl/good.so", None, "tail")])
+
+
+OTHER = PTX.replace("256", "128")
+
+
+@pytest.mark.parametrize(
+    ("modules", "kernels", "errors"),
+    [
+        ([PTX, OTHER], 2, 2),
+        ([SOUND, PTX], 2, 1),
+        ([PTX, PTX], 1, 1),
+        ([PTX, OTHER.replace("sm_90", "sm_80")], 1, 1),
+        ([SOUND, PTX.replace("sm_90", "sm_80")], 1, 1),
+        ([text.replace("tail", "_Z4tailILi1EEvi") for text in (PTX, OTHER)], 1, 1),
+        ([with_lines(PTX, "a.cu", 3), with_lines(PTX, "b.cu", 3)], 2, 2),
+    ],
+)
+def test_kernels_of_one_name_in_a_library(cli, modules, kernels, errors):
+    ran = cli("a.so", "--json", a_so=b"".join(fatbin((1, text.encode())) for text in modules))
+    assert (ran.json["kernels"], len(ran.errors)) == (kernels, errors)
+
+
+@needs_nvcc
+def test_lto_ir_is_named_even_beside_code_that_can_be_read(cli, tmp_path):
+    (tmp_path / "a.cu").write_text(SOURCE)
+    for name, code in [("lto", "lto_90"), ("ptx", "compute_90")]:
+        build = ["-dc", f"-gencode=arch=compute_90,code={code}", "a.cu", "-o", f"{name}.o"]
+        subprocess.run([Nvcc.find().program, *build], check=True)
+    subprocess.run(["ar", "rc", "both.a", "ptx.o", "lto.o"], check=True)
+    ran = cli("both.a", "--json")
+    assert (ran.status, ran.errors) == (2, [("both.a", None, "tail")]) and "only LTO-IR" in ran.err
+
+
+def test_with_no_arch_code_for_hopper_alone_is_read(cli):
+    hopper = f"#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n{SOURCE}\n#else\n%s\n#endif"
+    for otherwise in ('extern "C" __global__ void tail(int* x, int n) {}', "#error no"):
+        ran = cli("a.cu", "--json", a_cu=hopper % otherwise)
+        assert (ran.status, ran.json["kernels"], ran.errors) == (1, 1, [("a.cu", 3, "tail")])
+    assert cli("a.cu", "--arch", "sm_90a,sm_120").status == 2
+    with pytest.raises(CompileError):
+        check("a.cu", arch="sm_120")
+
+
+@pytest.fixture(params=[pytest.param("nvcc", marks=needs_nvcc), "nvrtc"])
+def compiler(request, monkeypatch):
+    if request.param == "nvrtc":
+        monkeypatch.setattr(Nvcc, "find", lambda: None)
+    return request.param
+
+
+@pytest.mark.parametrize("start", [b"\xef\xbb\xbf", b"// caf\xe9\r\n"])
+def test_headers_and_names_as_people_save_them(cli, tmp_path, compiler, start):
+    (tmp_path / "h.cuh").write_bytes(start + b"#define STEP 256\r\n")
+    name = os.fsdecode(b"caf\xe9.cu")
+    code = '#include "h.cuh"\n' + SOURCE.replace("256", "STEP")
+    (tmp_path / name).write_bytes(code.encode().replace(b"; }", b"; }  // \xe9"))
+    ran = cli(name, "--arch", "sm_90")
+    if compiler == "nvrtc" and start.endswith(b"\xbf"):
+        assert (ran.status, ran.err.count("\n")) == (2, 1) and "mark of h.cuh" in ran.err
+        return
+    assert ran.status == 1 and ran.out.startswith("caf\\xe9.cu:3: error: divergent-barrier")
+    assert "__syncthreads(); }  // \\xe9\n" in ran.out
+
+
+def test_a_header_can_be_checked_by_itself(cli, compiler):
+    ran = cli(
+        "a.cuh", "--arch=sm_90", "--json", a_cuh="#pragma once\n#include <cuda_fp16.h>\n" + SOURCE
     )
-)
-def test_damaged_ptx_is_refused_skipped_or_analysed(edits):
-    text = PTX
-    for at, length, token in edits:
-        text = text[:at] + token + text[at + length :]
-    with contextlib.suppress(BadInput, NotUnderstood):
-        module = parse(text)
-        for function in module.kernels:
-            kernel = Kernel(module, function, None)
-            assert all(hit.node in kernel.code.rank for rule in RULES for hit in rule(kernel))
+    assert ran.errors == [("a.cuh", 4, "tail")]
 
 
-small = st.integers(-9, 9)
+def test_code_for_nvrtc_alone_is_read(cli):
+    code = '#include "h.h"\n' + SOURCE.replace("threadIdx.x", "first()")
+    ran = cli("a.cu", "--arch=sm_90", a_cu=code, h_h="int first() { return threadIdx.x; }")
+    assert ran.status == 1
 
 
-@settings(max_examples=500)
-@given(
-    small, st.sampled_from([0, 1, 4, 8, 32]), small, st.integers(1, 9), st.integers(1, 16), small
-)
-def test_what_the_arithmetic_calls_uniform_is_uniform(constant, step, slope, threads, divisor, k):
-    value, shape = spread.Spread(constant, step, (slope, 0, 0)), (threads, 1, 1)
-    concrete = [constant + step * k + slope * t for t in range(threads)]
-    quotient = spread.divide(value, divisor, shape)
-    for abstract, actual in [
-        (spread.is_negative(value, shape), [x < 0 for x in concrete]),
-        (spread.is_zero(value, shape), map(operator.not_, concrete)),
-        (quotient, [x // divisor for x in concrete]),
-        (
-            spread.is_negative(spread.scale(quotient, -3), shape),
-            [x // divisor > 0 for x in concrete],
-        ),
-    ]:
-        seen = set(actual)
-        assert abstract.level or len(seen) == 1
-        assert abstract.known is None or seen == {abstract.known}
+def test_host_code_with_no_nvcc_says_what_is_missing(cli, monkeypatch):
+    monkeypatch.setattr(Nvcc, "find", lambda: None)
+    ran = cli("a.cu", a_cu="#include <vector>\n" + SOURCE)
+    assert ran.status == 2 and "extra nvcc" in ran.err

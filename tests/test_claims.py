@@ -1,11 +1,11 @@
 """Every claim of the book can come out otherwise, and does so on the rows that should make it."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from conftest import CARD, ROOT, run_cells
 
-from hazardbook.check import run as checker
 from hazardbook.lab import checking, judging
 from hazardbook.lab.cases import cases_in, find_case
 
@@ -143,7 +143,7 @@ def test_no_claim_is_left_out(case):
 @pytest.mark.parametrize("case", ["barrier", "splitk", "tma", "stale-load"])
 def test_the_checks_claims_judge_todays_checker(case, monkeypatch):
     assert verdict(case, "the_check_finds_it") == "confirmed"
-    monkeypatch.setattr(checker, "RULES", [])
+    monkeypatch.setattr(checking, "check", partial(checking.check, exclude_kernels="*"))
     monkeypatch.setattr(checking, "_checked", checking._checked.__wrapped__)
     assert verdict(case, "the_check_finds_it") == "refuted"
 

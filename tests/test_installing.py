@@ -11,7 +11,9 @@ import pytest
 from conftest import ROOT
 from packaging.requirements import Requirement
 
-from hazardbook.check import check, sources
+from hazardbook.check import check
+from hazardbook.check.inputs.nvcc import Nvcc
+from hazardbook.check.inputs.source import MIB
 from hazardbook.errors import BadInput
 from hazardbook.gpu import installed
 
@@ -153,13 +155,14 @@ def test_a_system_toolkit_does_not_hide_the_wheels_headers(tmp_path, monkeypatch
         return str(system) if name == "nvcc" else find(name)
 
     monkeypatch.setattr(pathfinder, "find_nvidia_header_directory", with_system)
+    monkeypatch.setattr(Nvcc, "find", lambda: None)
     (tmp_path / "a.cu").write_text("#include <cuda_fp16.h>\n__global__ void k(half *out) {}")
     assert check(tmp_path / "a.cu").kernels == 1
 
 
-@pytest.mark.parametrize(("over", "said"), [(1, "16.1"), (sources.MIB, "17")])
+@pytest.mark.parametrize(("over", "said"), [(1, "16.1"), (MIB, "17")])
 def test_a_file_just_over_the_limit_is_not_said_to_equal_it(tmp_path, over, said):
     with (tmp_path / "a.cu").open("wb") as file:
-        file.truncate(16 * sources.MIB + over)
+        file.truncate(16 * MIB + over)
     with pytest.raises(BadInput, match=f"a.cu has {said} MiB, and the limit is 16$"):
         check(tmp_path / "a.cu")

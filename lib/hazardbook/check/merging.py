@@ -19,7 +19,8 @@ from hazardbook.errors import BadInput
 from hazardbook.symbols import shorten
 
 LONGEST_QUOTE = 160
-Copies = dict[str, dict[Kernel, None]]  # the distinct kernels of one name, for each architecture
+# The kernels of one name. Those in one list are different kernels, and the lists are other builds.
+Builds = dict[tuple[str, int], list[Kernel]]
 
 
 class Merger:
@@ -45,9 +46,9 @@ class Merger:
         if source.text:
             self._lines.provide(source.name, source.text)
         named, symbols = self._kernels(source)
-        for name, copies in named.items():
-            if self._admits(name, max(map(len, copies.values()))):
-                self._add_kernel(source, name, copies)
+        for name, builds in named.items():
+            if self._admits(name, max(map(len, builds.values()))):
+                self._add_kernel(source, name, builds)
         without_ptx = sorted(map(readable, source.machine_code - symbols))
         for name in without_ptx:
             if self._admits(name, 1):
@@ -70,18 +71,21 @@ class Merger:
                     result.notices.append(f"the {setting} pattern {pattern!r} matches no kernel")
         return result
 
-    def _kernels(self, source: Source) -> tuple[dict[str, Copies], set[str]]:
-        named: dict[str, Copies] = defaultdict(lambda: defaultdict(dict))
-        symbols = set()
+    def _kernels(self, source: Source) -> tuple[dict[str, Builds], set[str]]:
+        named: dict[str, Builds] = defaultdict(lambda: defaultdict(list))
+        seen: dict[tuple[str, str], set[Kernel]] = defaultdict(set)
         for ptx in source.modules:
             docket = self._verdicts.docket(source, ptx)
             if docket.refusal:
                 self._refuse(source.name, source.name, docket.refusal)
             for kernel in docket.kernels:
-                symbols.add(kernel.symbol)
-                if source.only in (None, kernel.symbol, kernel.name):
-                    named[kernel.name][ptx.arch][kernel] = None
-        return named, symbols
+                namesakes = seen[kernel.symbol, ptx.arch]
+                if kernel not in namesakes and source.only in (None, kernel.symbol, kernel.name):
+                    # An instantiation is one kernel, even if its code varies from file to file.
+                    build = len(namesakes) if kernel.name.endswith(">") else 0
+                    named[kernel.name][ptx.arch, build].append(kernel)
+                    namesakes.add(kernel)
+        return named, {symbol for symbol, _ in seen}
 
     def _refuse(self, file: str, what: str, why: BadInput | Fault) -> None:
         self.fail(file, why.error(what) if isinstance(why, Fault) else BadInput(f"{what}: {why}"))
@@ -94,13 +98,12 @@ class Merger:
         self._result.kernels += count
         return True
 
-    def _add_kernel(self, source: Source, name: str, copies: Copies) -> None:
-        """Within an architecture each copy is another kernel, so what is said of them adds up."""
+    def _add_kernel(self, source: Source, name: str, builds: Builds) -> None:
         skipped: list[Skipped] = []
         unjudged: dict[str, str] = {}
-        for kernels in copies.values():
+        for kernels in builds.values():
             reasons, remarks = [], []
-            for outcome in map(self._verdicts.outcomes.get, kernels):
+            for outcome in (self._verdicts.outcomes[kernel.case] for kernel in kernels):
                 if isinstance(outcome, Verdict):
                     remarks += outcome.remarks
                     unjudged |= outcome.unjudged
@@ -118,7 +121,7 @@ class Merger:
         so_far: dict[tuple[str, str], int] = defaultdict(int)
         for remark in remarks:
             found, places = self._located(source, kernel, remark)
-            # With no line, one architecture's first finding is taken for another's first.
+            # With no line, one build's first finding is taken for another's first.
             so_far[found.rule, found.severity] += 1
             where = found.line or (found.severity, so_far[found.rule, found.severity])
             excused = self._lines.excuse(found.rule, places)

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from hazardbook.check.cache import Cache, checker
 from hazardbook.check.inputs.source import Ptx, Source
-from hazardbook.check.judging import NotUnderstood, Verdict
+from hazardbook.check.judging import NotUnderstood, Shape, Verdict
 from hazardbook.check.names import readable
 from hazardbook.check.settings import Settings
 from hazardbook.check.workers import Bench, Fault, Worker
@@ -19,16 +19,21 @@ from hazardbook.errors import BadInput
 
 WORTH_A_PROCESS = 2**18  # bytes of PTX
 WORTH_PARSING_AGAIN = 3  # kernels still waiting, for each worker that has the module already
-Outcome = Verdict | NotUnderstood | BadInput | Fault | None  # None if the kernel is excluded
+Outcome = Verdict | NotUnderstood | BadInput | Fault
+
+
+class Case(NamedTuple):
+    """Kernels with the same case share a verdict."""
+
+    fingerprint: bytes
+    block: Shape | None
+    position: tuple[bytes, str] | None  # where the verdict's PTX lines must be the kernel's own
 
 
 class Kernel(NamedTuple):
-    """Kernels that are equal share a verdict."""
-
     name: str
     symbol: str
-    fingerprint: bytes
-    module: bytes  # empty unless the verdict's PTX lines must be those of this very module
+    case: Case
 
 
 @dataclass
@@ -50,7 +55,7 @@ class Verdicts:
         options = settings.rules, list(settings.block.items()), list(settings.exclude_kernels)
         self._key = "verdicts", checker(), options
         self._dockets: dict[tuple[bytes, bool], Docket] = {}
-        self.outcomes: dict[Kernel, Outcome] = {}
+        self.outcomes: dict[Case, Outcome | None] = {}  # None while it is being judged
         self._stopped = False
 
     def docket(self, source: Source, ptx: Ptx) -> Docket:
@@ -61,8 +66,9 @@ class Verdicts:
         keys = {(ptx.digest, source.has_lines): ptx for ptx in source.modules}
         for key in keys.keys() - self._dockets.keys():
             if (kept := self._cache.recall(*self._key, *key)) is not None:
-                self.outcomes.update(kept)
-                self._dockets[key] = Docket(keys[key], source.has_lines, list(kept))
+                kernels, outcomes = kept
+                self.outcomes |= outcomes
+                self._dockets[key] = Docket(keys[key], source.has_lines, kernels)
         return all(key in self._dockets for key in keys)
 
     def judge(self, sources: Iterable[Source]) -> None:
@@ -77,9 +83,10 @@ class Verdicts:
             self._hear(sorted(new.values(), key=lambda docket: -docket.ptx.size))
         self._dockets |= new
         for key, docket in new.items():
-            outcomes = {kernel: self.outcomes[kernel] for kernel in docket.kernels}
+            cases = {kernel.case for kernel in docket.kernels} & self.outcomes.keys()
+            outcomes = {case: self.outcomes[case] for case in cases}
             if not (docket.refusal or any(isinstance(o, Fault) for o in outcomes.values())):
-                self._cache.keep(outcomes, *self._key, *key)
+                self._cache.keep((docket.kernels, outcomes), *self._key, *key)
 
     def _hear(self, dockets: list[Docket]) -> None:
         turns = iter(list(zip([None, *dockets], dockets, strict=False)))
@@ -131,23 +138,24 @@ class Verdicts:
         if isinstance(found, BadInput | Fault):
             docket.refusal = found
             return
-        module = docket.ptx.digest if docket.has_lines else b""
-        docket.kernels = [Kernel(readable(symbol), symbol, mark, module) for symbol, mark in found]
-        for index, kernel in enumerate(docket.kernels):
-            if kernel not in self.outcomes:
-                self.outcomes[kernel] = None
-                if not self._settings.excludes_kernel(kernel.name):
-                    docket.waiting.append(index)
+        for index, (symbol, fingerprint) in enumerate(found):
+            name = readable(symbol)
+            position = (docket.ptx.digest, symbol) if docket.has_lines else None
+            case = Case(fingerprint, self._settings.shape_of(name), position)
+            docket.kernels.append(Kernel(name, symbol, case))
+            if not (case in self.outcomes or self._settings.excludes_kernel(name)):
+                self.outcomes[case] = None
+                docket.waiting.append(index)
 
     def _drain(self, worker: Bench | Worker, docket: Docket, bar: tqdm) -> None:
         docket.workers += 1
         while not self._stopped:
             try:
-                kernel = docket.kernels[index := docket.waiting.popleft()]
+                case = docket.kernels[index := docket.waiting.popleft()].case
             except IndexError:
                 return
-            asked = index, self._settings.shape_of(kernel.name), self._settings.rules
-            self.outcomes[kernel] = worker.ask(Bench.judge, docket.ptx.path, *asked)
+            asked = docket.ptx.path, index, case.block, self._settings.rules
+            self.outcomes[case] = worker.ask(Bench.judge, *asked)
             bar.update()
 
 

@@ -29,7 +29,11 @@ def chosen(listed: Sequence[str], known: Sequence[int]) -> list[str]:
 
 
 def compiled(
-    name: str, compile: Callable[[str], bytes], stated: Sequence[str], reading: Reading
+    name: str,
+    compile: Callable[[str], bytes],
+    stated: Sequence[str],
+    reading: Reading,
+    hint: str = "",
 ) -> Source:
     """Each architecture that was stated must compile. Of the unstated, one is enough."""
 
@@ -38,7 +42,8 @@ def compiled(
             return Ptx.stored(compile(arch), reading.scratch)
         except CompileError as error:
             said = "\n".join(str(error).splitlines()[:LINES_OF_COMPLAINT]).rstrip()
-            return CompileError(f"{name} does not compile for {arch}:\n{said}")
+            gap = "\n" if "\n" in said else " "
+            return CompileError(f"{name} does not compile for {arch}:{gap}{said}{hint}")
 
     made = reading.each(attempt, list(dict.fromkeys(stated or UNSTATED)))
     modules = [each for each in made if isinstance(each, Ptx)]

@@ -23,7 +23,7 @@ from hazardbook.gpu import installed
 
 MAGIC = (b"\x7fELF", b"!<arch>", b"\x50\xed\x55\xba")
 LTO_MAGIC = b"\xedCN\x7f"
-SECTION = re.compile(rb"\nFatbin (\w+) code:\n(?:.+\n)*")
+SECTION = re.compile(rb"\nFatbin (\w+) code:\n=+\n(?:\w[\w ]*(?:=.*)?\n)*")
 MEMBER = re.compile(rb"\nmember .*:\n")  # of a static library
 ENTRY = re.compile(rb"ENTRY[ \t]+(\S+)\n")
 ONLY_LTO = (

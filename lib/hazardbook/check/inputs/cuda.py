@@ -13,7 +13,7 @@ from hazardbook.errors import CompileError, CouldNotCheck
 from hazardbook.gpu import installed
 
 MAY_NEED_THE_HOST = re.compile(r"#\s*include|<<<|__NVCC__|__CUDACC_RTC__")
-NO_NVCC = "(only device code compiles, since nvcc or gcc is not installed: extra nvcc)"
+NO_NVCC = " (NVRTC was used, since nvcc or gcc is not installed: extra nvcc)"
 
 
 def read(path: Path, name: str, entry: Entry | None, reading: Reading) -> Source:
@@ -26,10 +26,7 @@ def read(path: Path, name: str, entry: Entry | None, reading: Reading) -> Source
 
     def compile(arch: str) -> bytes:
         if not nvcc:
-            try:
-                return with_nvrtc(arch)
-            except CompileError as error:
-                raise CompileError(f"{NO_NVCC}\n{error}") from None
+            return with_nvrtc(arch)
         if entry:
             return nvcc.ptx(path, flags, arch, reading.cache)
         if not (flags.headers or MAY_NEED_THE_HOST.search(text)):
@@ -43,7 +40,7 @@ def read(path: Path, name: str, entry: Entry | None, reading: Reading) -> Source
             raise
 
     stated = reading.settings.arch or architectures.chosen(flags.archs, _known(reading))
-    return architectures.compiled(name, compile, stated, reading)
+    return architectures.compiled(name, compile, stated, reading, "" if nvcc else NO_NVCC)
 
 
 def _known(reading: Reading) -> list[int]:

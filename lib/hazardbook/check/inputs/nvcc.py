@@ -40,8 +40,10 @@ class Nvcc:
         program = os.path.abspath(program)
         archs = sorted(map(int, re.findall(r"compute_(\d+)", _says(program, "--list-gpu-arch"))))
         versions = _says(program, "--version"), _says("gcc", "--version")
+        if not (archs and (versions[1] or os.environ.get("NVCC_CCBIN"))):
+            return None
         settings = map(os.environ.get, ENVIRONMENT.split())
-        return cls(program, tuple(archs), (program, *versions, *settings)) if archs else None
+        return cls(program, tuple(archs), (program, *versions, *settings))
 
     def ptx(self, path: Path, flags: Flags, arch: str, cache: Cache) -> bytes:
         flags = replace(flags, archs=())

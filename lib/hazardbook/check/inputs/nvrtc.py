@@ -8,6 +8,7 @@ from hazardbook.errors import CompileError, CouldNotCheck
 from hazardbook.gpu import installed
 
 ALSO_FOR_NVRTC = re.compile(r"-(std|rdc|ftz|fmad|prec-\w+)=.*|--?(use_fast_math|restrict)")
+BYTE_ORDER_MARK = re.compile(r"(.*)\(1\): error.*\n *\ufeff")
 
 
 def ptx(text: str, name: str, flags: Flags, arch: str, *options: str) -> bytes:
@@ -28,6 +29,8 @@ def ptx(text: str, name: str, flags: Flags, arch: str, *options: str) -> bytes:
     try:
         return compile_afresh(source, arch, *words).encode()
     except BuildFailed as error:
+        if marked := BYTE_ORDER_MARK.search(str(error)):
+            raise CompileError(f"NVRTC cannot read the byte-order mark of {marked[1]}") from None
         raise CompileError(str(error).strip()) from None
     except UnicodeEncodeError as error:
         raise CompileError(f"NVRTC takes only UTF-8 options, not {error.object!r}") from None

@@ -1,0 +1,92 @@
+"""What `hazardbook check` says of other people's code, and how long it takes. Needs no GPU.
+
+    python benchmarks/check_corpus.py 'a wheel' 'a.whl' 'a tree' 'src -I include --arch sm_90'
+
+Each name's figures replace those that it had. With no names, only docs/check.md is filled in.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from recording import record, recorded, table
+
+from hazardbook.check.findings import SEVERITIES, Finding, problems
+from hazardbook.reports.publish import fill
+
+BENCHMARK = "check_corpus"
+
+
+def timed(arguments: str, **environment: str) -> tuple[dict[str, Any], float]:
+    command = [sys.executable, "-m", "hazardbook", "check", *shlex.split(arguments), "--json"]
+    started = time.perf_counter()
+    done = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE)
+    if not done.stdout:
+        sys.exit(f"nothing was checked in: {arguments}")
+    return json.loads(done.stdout), round(time.perf_counter() - started, 1)
+
+
+def counted(result: dict[str, Any]) -> dict[str, Any]:
+    found = [problem.finding for problem in problems(Finding(**f) for f in result["findings"])]
+    failed = {each["file"] for each in result["failed"]}
+    return {
+        "files": len({each["file"] for each in result["files"]} - failed),
+        "failed": len(failed),
+        "kernels": result["kernels"],
+        "skipped": len(result["skipped"]),
+        "unjudged": len({(each["file"], each["kernel"]) for each in result["unjudged"]}),
+        "unjudged by rule": dict(Counter(each["rule"] for each in result["unjudged"])),
+        **{s: dict(Counter(f.rule for f in found if f.severity == s)) for s in SEVERITIES},
+    }
+
+
+def measured(arguments: str, warm: bool, released: Path | None) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as empty:
+        cache = {} if warm else {"XDG_CACHE_HOME": empty}
+        result, first = timed(arguments, **cache)
+        figures = counted(result) | ({} if warm else {"cold": first})
+        figures["again"] = timed(arguments, **cache)[1]
+        if released:
+            figures["released"] = timed(arguments, PYTHONPATH=str(released / "lib"), **cache)[1]
+    return figures
+
+
+def row(name: str, figures: dict[str, Any]) -> list[str]:
+    files = f"{figures['files']:,} of {figures['files'] + figures['failed']:,}"
+    counts = [f"{figures[what]:,}" for what in ("kernels", "skipped", "unjudged")]
+    by_rule = [
+        ", ".join(f"{count:,} `{rule}`" for rule, count in sorted(figures[severity].items())) or "0"
+        for severity in SEVERITIES[:2]
+    ]
+    times = [f"{figures[t]:g} s" if t in figures else "" for t in ("cold", "again", "released")]
+    return [name, files, *counts, *by_rule, f"{sum(figures['note'].values()):,}", *times]
+
+
+def stored() -> dict[str, Any]:
+    return next(iter(recorded(BENCHMARK).values()), {})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pairs", nargs="*", metavar="NAME ARGUMENTS")
+    parser.add_argument("--released", type=Path, help="also time this checkout of a release")
+    parser.add_argument("--warm", action="store_true", help="use your cache, and time no cold run")
+    args = parser.parse_args()
+    if len(args.pairs) % 2:
+        parser.error("each name needs its arguments, in quotes")
+    if args.released and not (args.released / "lib/hazardbook").is_dir():
+        parser.error(f"{args.released} is not a checkout of hazardbook")
+    for name, arguments in zip(args.pairs[::2], args.pairs[1::2], strict=True):
+        record(BENCHMARK, stored() | {name: measured(arguments, args.warm, args.released)})
+    head = "Code|Files read|Kernels|Skipped|Partly unjudged|Errors|Warnings|Notes|Cold|Again"
+    rows = [row(name, figures) for name, figures in stored().items()]
+    filled = table([*head.split("|"), "Last release"], rows)
+    fill(Path("docs/check.md"), "make report: corpus", filled)

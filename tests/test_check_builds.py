@@ -163,6 +163,7 @@ def test_a_build_is_read_and_nothing_in_it_is_run_or_written(cli, tmp_path):
         entry("host.cu", "nvcc -arch=sm_80 -c host.cu -o 1.o", ".."),
         entry("host.cu", "nvcc -arch=sm_80 -c host.cu -o 2.o", ".."),
         entry("main.c", "cc -c main.c"),
+        entry("main.cu", "c++ -x c++ -c main.cu"),
     ]
     files = {f"{odd}/a.cpp": HOSTED, f"{odd}/start.h": "#define START FIRST", "host.cu": "int x;"}
     write(tmp_path, files | {"build/compile_commands.json": database})
@@ -208,3 +209,5 @@ def test_a_file_is_compiled_again_only_if_something_in_it_changes(cli, tmp_path,
     assert run() == (1, 1)
     write(tmp_path, {"first/start.h": "#define START 0"})
     assert run() == (0, 1)
+    write(tmp_path, {"start.h": "#define START threadIdx.x"})
+    assert run() == (1, 1)

@@ -108,6 +108,10 @@ def test_a_projects_paths_start_at_its_root(cli, tmp_path, monkeypatch):
     (tmp_path / "pyproject.toml").write_text(settings)
     monkeypatch.chdir("src")
     assert cli(".", "--json").errors == [(f"{tmp_path}/headers/k.cuh", 2, "tail")]
+    (tmp_path / "pyproject.toml").write_text(
+        settings.replace("include = ['headers']", "flags = '-Iheaders'")
+    )
+    assert [cli(".", *more).status for more in ([], ["--flags=-I../headers"])] == [1, 1]
     status, out, _ = cli(".", "--exclude", "headers")
     assert status == 0 and "1 suppressed; 1 file excluded" in out
 

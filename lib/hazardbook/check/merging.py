@@ -21,13 +21,15 @@ from hazardbook.symbols import shorten
 LONGEST_QUOTE = 160
 # The kernels of one name. Those in one list are different kernels, and the lists are other builds.
 Builds = dict[tuple[str, int], list[Kernel]]
+Alike = dict[object, list[Finding]]
 
 
 class Merger:
     def __init__(self, settings: Settings, verdicts: Verdicts) -> None:
         self._settings, self._verdicts, self._lines = settings, verdicts, Lines()
         self._result, self._names = Result(), set[str]()
-        self._findings: dict[object, list[Finding]] = defaultdict(list)
+        self._findings: Alike = defaultdict(list)
+        self._suppressed: Alike = defaultdict(list)
         self.failures: list[Exception] = []
 
     def fail(self, file: str, error: Exception) -> None:
@@ -60,9 +62,7 @@ class Merger:
 
     def result(self) -> Result:
         result = self._result
-        found = [gravest_first(alike)[0] for alike in self._findings.values()]
-        found.sort(key=lambda each: (each.file, each.line or 0))
-        result.findings = gravest_first(found)
+        result.findings, result.suppressed = _in_order(self._findings), _in_order(self._suppressed)
         result.notices = list(dict.fromkeys(self._lines.notices))
         stated = {"block": self._settings.block, "exclude-kernels": self._settings.exclude_kernels}
         for setting, patterns in stated.items():
@@ -125,10 +125,9 @@ class Merger:
             so_far[found.rule, found.severity] += 1
             where = found.line or (found.severity, so_far[found.rule, found.severity])
             excused = self._lines.excuse(found.rule, places)
-            if excused or self._settings.excludes_file(found.file):
-                self._result.suppressed.append(found)
-            else:
-                self._findings[found.rule, kernel, found.file, where].append(found)
+            hidden = excused or self._settings.excludes_file(found.file)
+            kept = self._suppressed if hidden else self._findings
+            kept[found.rule, kernel, found.file, where].append(found)
 
     def _located(self, source: Source, kernel: str, remark: Remark) -> tuple[Finding, list[Place]]:
         """The finding, and the lines on which a comment can excuse it."""
@@ -143,6 +142,11 @@ class Merger:
             return Finding(*said, source.name, None, message), []
         code = shorten(self._lines.at(places[0]), LONGEST_QUOTE)
         return Finding(*said, places[0].file, places[0].line, remark.message, code), places
+
+
+def _in_order(findings: Alike) -> list[Finding]:
+    gravest = [gravest_first(alike)[0] for alike in findings.values()]
+    return gravest_first(sorted(gravest, key=lambda found: (found.file, found.line or 0)))
 
 
 def _as_given(file: str, name: str) -> str:

@@ -30,6 +30,8 @@ def settings_with(given: dict[str, Any]) -> Settings:
         merged[name] = [*stored[name], *given[name]]
     if "select" in given:  # asking for a rule by name overrules the project's ignoring it
         merged["ignore"] = given.get("ignore", ())
+    if "flags" in stored.keys() - given.keys():
+        merged["flags_folder"] = stored["root"]
     if "block" in given:
         kept = {p: shape for p, shape in stored.get("block", {}).items() if p not in given["block"]}
         merged["block"] = kept | given["block"]

@@ -105,22 +105,19 @@ def _inputs(target: Any, finder: Finder, reading: Reading, signature: Any) -> di
     except (BadInput, OSError) as error:
         unread = [Source(str(target), [], failure=error)]
         return {target: _Input(str(target), lambda: unread)}
-    return {
-        (paths.resolved(file.path), file.entry): _Input(
-            str(file.path), partial(kinds.read, file, reading)
-        )
-        for file in files
-    }
+    inputs: dict[object, _Input] = {}
+    for file in files:
+        read = partial(kinds.read, file, reading)
+        inputs[paths.resolved(file.path), file.entry] = _Input(str(file.path), read)
+    return inputs
 
 
 def _read(inputs: dict[object, _Input], reading: Reading) -> dict[object, list[Source]]:
     def attempt(each: _Input) -> list[Source]:
+        if reading.settings.excludes_file(each.name):
+            return [Source(each.name, [])]
         try:
-            return (
-                [Source(each.name, [])]
-                if reading.settings.excludes_file(each.name)
-                else each.read()
-            )
+            return each.read()
         except (BadInput, CouldNotCheck, OSError) as error:
             return [Source(each.name, [], failure=error)]
         except Exception as error:

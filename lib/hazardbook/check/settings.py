@@ -23,6 +23,7 @@ class Settings:
     include: Sequence[str | Path] = ()
     define: Sequence[str] = ()
     flags: str = ""
+    flags_folder: Path = field(default_factory=Path.cwd)  # where the paths in `flags` start
     build: str | Path | None = None
     block: Mapping[str, Shape] = field(default_factory=dict)  # by patterns of kernels' names
     select: Sequence[str] = ()

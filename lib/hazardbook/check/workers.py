@@ -5,10 +5,8 @@ ways of multiprocessing run the caller's script again.
 """
 
 import gc
-import hashlib
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -37,14 +35,6 @@ class Fault(NamedTuple):
         return CouldNotCheck(f"{what}: internal failure: {self.reason}")
 
 
-def _fingerprint(module: Module, kernel: Function) -> bytes:
-    """A stand-in for `module.fingerprint`. It is blind to callees."""
-    by_position = r"\$L__BB\d+|__local_depot\d+|\.loc\s+\d+|inlined_at \d+|\$L__\w+"
-    files = {kernel.files.get(int(n), "") for n in set(re.findall(r"\.loc\s+(\d+)", kernel.text))}
-    rest = f"{kernel.attributes}{sorted(files)}"
-    return hashlib.sha256((re.sub(by_position, "", kernel.text) + rest).encode()).digest()
-
-
 class Bench:
     """Holds one module at a time."""
 
@@ -54,7 +44,7 @@ class Bench:
     def survey(self, path: Path) -> list[tuple[str, bytes]]:
         """Each kernel's symbol and fingerprint."""
         module, kernels = self._load(path)
-        return [(kernel.name, _fingerprint(module, kernel)) for kernel in kernels]
+        return [(kernel.name, module.fingerprint(kernel)) for kernel in kernels]
 
     def judge(self, path: Path, index: int, block: Shape | None, rules: Collection[str]) -> Verdict:
         module, kernels = self._load(path)

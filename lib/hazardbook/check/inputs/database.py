@@ -57,7 +57,7 @@ def _is_cuda(entry: Entry) -> bool:
     line = entry.command if isinstance(entry.command, str) else " ".join(entry.command)
     if SAYS_CUDA.search(line):
         return True
-    return entry.file.suffix.lower() == ".cu" and not re.search(r"\s-x\s*hip\b", line)
+    return entry.file.suffix.lower() == ".cu" and not re.search(r"\s-x\s*(hip|c\+\+|c)\s", line)
 
 
 def _is_clang(word: str) -> bool:

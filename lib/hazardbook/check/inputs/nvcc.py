@@ -48,14 +48,15 @@ class Nvcc:
     def ptx(self, path: Path, flags: Flags, arch: str, cache: Cache) -> bytes:
         flags = replace(flags, archs=())
         key = "nvcc", self.identity, USUAL, str(path.absolute()), flags, arch
+        folders = [str(path.absolute().parent), *(folder for _, folder in flags.folders)]
         if kept := cache.recall(*key):
             files, state, packed = kept
-            if state == _state(files, flags, cache):
+            if state == _state(files, folders, cache):
                 return zlib.decompress(packed)
         started = time.time()
         code, files = self._compile(path, flags, arch)
         with suppress(OSError):
-            state = _state(files, flags, cache)
+            state = _state(files, folders, cache)
             if all(os.stat(file).st_mtime < started for file in files):  # none changed meanwhile
                 cache.keep((files, state, zlib.compress(code, 1)), *key)
         return code
@@ -104,11 +105,11 @@ def _prerequisites(rule: bytes) -> list[str]:
     return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", word) for word in words[2:]]
 
 
-def _state(files: list[str], flags: Flags, cache: Cache) -> object:
+def _state(files: list[str], folders: list[str], cache: Cache) -> object:
     """The files' content, and which of their names each folder has: a new header can hide one."""
     names = {part for file in files for part in file.split("/")}
     listed = []
-    for _, folder in flags.folders:
+    for folder in folders:
         with suppress(OSError):
             listed.append((folder, names.intersection(os.listdir(folder))))
     return [cache.digest(file) for file in files], listed

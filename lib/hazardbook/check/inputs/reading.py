@@ -23,7 +23,7 @@ class Reading:
     ) -> None:
         self.settings, self.cache, self.scratch = settings, cache, scratch
         self.is_judged = is_judged
-        self.flags = read_flags(split(settings.flags), settings.root) + Flags(
+        self.flags = read_flags(split(settings.flags), settings.flags_folder) + Flags(
             folders=tuple(("-I", str(Path(folder).absolute())) for folder in settings.include),
             macros=tuple(f"-D{macro}" for macro in settings.define),
         )

@@ -266,3 +266,8 @@ def test_a_script_with_no_main_guard_runs_once(tmp_path):
     assert (
         subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, env=env) == b"ran 1\n"
     )
+
+
+def test_excluded_kernels_are_counted_beside_a_failure(cli):
+    ran = cli("a.ptx", "gone.cu", "--exclude-kernels=*", a_ptx=PTX)
+    assert ran.status == 2 and "1 file failed; 1 kernel excluded" in ran.out

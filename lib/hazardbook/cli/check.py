@@ -34,7 +34,7 @@ def _report(args: argparse.Namespace) -> int:
         given["block"] = shapes(dict(args.block))
     settings = project.settings_with(given)
     result, failures = run(args.paths, settings)
-    if result.kernels or not failures:
+    if result.kernels or result.excluded_kernels or not failures:
         output = import_module(f"hazardbook.check.output.{args.format}")
         say(output.render(result, Listing(args.notes, args.unjudged)))
     for said in dict.fromkeys(map(complaint, failures)):

@@ -6,12 +6,12 @@ from collections import defaultdict
 
 from hazardbook.check.analyses import spread
 from hazardbook.check.analyses.addresses import Addresses
-from hazardbook.check.analyses.reach import Parted, Reach, is_one_side
+from hazardbook.check.analyses.reach import Parted, Reach, deciding, is_one_side
 from hazardbook.check.analyses.spread import LANE, ROW, THREAD, TIMING, UNIFORM, Spread, depending_on, unknown
 from hazardbook.check.ir.effects import Access, Barrier, WarpOperation
 from hazardbook.check.ir.flow import Block, Loop, reachable
 from hazardbook.check.ir.instructions import Shape
-from hazardbook.check.ir.ssa import Code, Node, Value, slice_of
+from hazardbook.check.ir.ssa import Code, Node, Value
 
 WARP = 32
 LARGEST_BLOCK = (1024, 1024, 64)
@@ -22,10 +22,10 @@ COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 
 
 class Divergence:
-    """`shape` is the block's, where it is known. Otherwise `threads` bounds it."""
+    """Answers for `branches`. `shape` is the block's, where it is known. Otherwise `threads` bounds it."""
 
     def __init__(
-        self, code: Code, addresses: Addresses, reach: Reach, shape: Shape | None, threads: int
+        self, code: Code, addresses: Addresses, reach: Reach, branches: list[Node], shape: Shape | None, threads: int
     ) -> None:
         self._code, self._addresses, self._reach = code, addresses, reach
         self._exact = shape
@@ -37,7 +37,7 @@ class Divergence:
         self._values: dict[Value, Spread] = {}
         self._by_control: defaultdict[Node, int] = defaultdict(int)
         self._left_unevenly: defaultdict[Loop, int] = defaultdict(int)
-        self._wanted = slice_of(branch for block in code.blocks if (branch := block.branch))
+        self._wanted = deciding(branches)
         self._pending = sorted(node.rank for node in self._wanted)
         self._queued = set(self._wanted)
         while self._pending:

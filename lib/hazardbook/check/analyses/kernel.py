@@ -1,26 +1,28 @@
 """A kernel with its analyses, each made when a rule first asks for it."""
 
 import math
+import re
 from functools import cached_property
 
 from hazardbook.check.analyses.addresses import Addresses
 from hazardbook.check.analyses.divergence import Divergence
 from hazardbook.check.analyses.partings import block_barriers, find_partings
 from hazardbook.check.analyses.reach import Reach
-from hazardbook.check.analyses.rehearsal import Rehearsal, rehearse
-from hazardbook.check.analyses.rehearsal.plan import Plan
+from hazardbook.check.analyses.rehearsal import Cast, Rehearsal, find_cast, rehearse
+from hazardbook.check.analyses.rehearsal.plan import Plan, is_named
+from hazardbook.check.analyses.rehearsal.shapes import MOST_THREADS, likely_shapes
 from hazardbook.check.analyses.splits import Split, find_splits
 from hazardbook.check.analyses.waits import GLOBAL, SHARED, Wait, find_waits
 from hazardbook.check.ir import ssa
+from hazardbook.check.ir.effects import Access
 from hazardbook.check.ir.instructions import Program, Shape
-
-MOST_THREADS = 1024
 
 
 class Kernel:
     def __init__(self, program: Program, block: Shape | None) -> None:
         self.opening = program.instructions[0].places if program.instructions else ()
         self.code = ssa.build(program)
+        self._name = program.name
         self.shape = program.shape or block
         # The most threads that a block can have, if anything says so.
         self.bound = math.prod(self.shape) if self.shape else program.most_threads
@@ -34,18 +36,16 @@ class Kernel:
         return Reach(self.code)
 
     @cached_property
-    def divergence(self) -> Divergence:
-        threads = self.bound or MOST_THREADS
-        return Divergence(self.code, self.addresses, self.reach, self.shape, threads)
-
-    @cached_property
     def block_barriers(self) -> list[ssa.Node]:
         return block_barriers(self.code, self.bound or MOST_THREADS)
 
     @cached_property
     def splits(self) -> list[Split]:
-        found = find_partings(self.code, self.block_barriers, lambda b: self.divergence.may_vary(b))
-        return find_splits(found, self.divergence, self.reach) if found else []
+        if not (found := find_partings(self.code, self.block_barriers)):
+            return []
+        branches, threads = [parting.branch for parting in found], self.bound or MOST_THREADS
+        divergence = Divergence(self.code, self.addresses, self.reach, branches, self.shape, threads)
+        return find_splits([p for p in found if divergence.may_vary(p.branch)], divergence, self.reach)
 
     @cached_property
     def waits(self) -> list[Wait]:
@@ -54,9 +54,25 @@ class Kernel:
 
     @cached_property
     def rehearsal(self) -> Rehearsal:
+        if not any(map(self._is_rehearsed, self.code.effects)):
+            return Rehearsal()
+        return rehearse(plan := self._plan(), self._shapes(plan))
+
+    def cast(self, nodes: set[ssa.Node]) -> Cast | None:
+        """Which threads run these instructions, in a launch that reaches them all."""
+        return find_cast(plan := self._plan(), self._shapes(plan), nodes)
+
+    def _is_rehearsed(self, node: ssa.Node) -> bool:
+        shared = isinstance(node.effect, Access) and self.addresses.may_be_shared(node)
+        return shared or node.op == "warp" or is_named(node)
+
+    def _shapes(self, plan: Plan) -> list[list[Shape]]:
+        hints = [int(number) for number in re.findall(r"[<,] ?(\d{1,4})u?l*(?=[,>])", self._name)]
+        return [[self.shape], []] if self.shape else likely_shapes(plan, self.bound, hints)
+
+    def _plan(self) -> Plan:
         on_shared = find_waits(self.code, self.addresses, SHARED)
-        plan = Plan(self.code, self.addresses, self.reach, self.waits, on_shared)
-        return rehearse(plan, self.shape, self.bound)
+        return Plan(self.code, self.addresses, self.reach, self.waits, on_shared)
 
     def in_global_memory(self, *, reads: bool) -> list[ssa.Node]:
         """The accesses that read it, or else those that write it."""

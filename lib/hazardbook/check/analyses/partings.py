@@ -5,7 +5,7 @@ kernel, or the jump back of a loop that holds a barrier. Threads may part freely
 ways have the same next stops.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from hazardbook.check.ir.effects import Barrier
@@ -47,8 +47,9 @@ def block_barriers(code: Code, threads: int) -> list[Node]:
     ]
 
 
-def find_partings(code: Code, barriers: list[Node], varies: Callable[[Node], bool]) -> list[Parting]:
-    return list(_Stops(code, barriers).partings(varies)) if barriers else []
+def find_partings(code: Code, barriers: list[Node]) -> list[Parting]:
+    """At every branch, whether or not threads can disagree there."""
+    return list(_Stops(code, barriers).partings()) if barriers else []
 
 
 def _rank(stop: Stop) -> int:
@@ -67,12 +68,12 @@ class _Stops:
         self._next: dict[Block, Stops] = dict.fromkeys(code.blocks, frozenset())
         self._solve()
 
-    def partings(self, varies: Callable[[Node], bool]) -> Iterator[Parting]:
+    def partings(self) -> Iterator[Parting]:
         for block in self._code.blocks:
             if branch := block.branch:
                 ways = {s: stops for s in block.successors if (stops := self._along(block, s))}
                 # Some may end on the way, at a later branch that is judged for itself.
-                if len({stops - END for stops in ways.values()}) > 1 and varies(branch):
+                if len({stops - END for stops in ways.values()}) > 1:
                     yield from self._classify(branch, ways)
 
     def _classify(self, branch: Node, ways: dict[Block, Stops]) -> Iterator[Parting]:

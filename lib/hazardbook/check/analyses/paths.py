@@ -13,7 +13,7 @@ def following(
 ) -> list[Node]:
     """The effects that can come after any of `starts`, in order, up to and with one that stops.
 
-    With `this_pass`, no path goes round a loop.
+    With `this_pass`, no path goes round a loop that holds a start.
     """
     return _walk(set(starts), [], until, this_pass, backwards=False)
 
@@ -34,6 +34,7 @@ def _walk(
     found, entered = set[Node](), set(entries)
     pending = [(block, False) for block in {start.block for start in starts}]
     pending += [(block, True) for block in entries]
+    around = {loop.header for block, _ in pending for loop in block.loops} if this_pass else ()
     while pending:
         block, running = pending.pop()
         for node in reversed(block.nodes) if backwards else block.nodes:
@@ -42,8 +43,8 @@ def _walk(
                 running = not (until and until(node))
             running = running or node in starts
         for beyond in (block.predecessors if backwards else block.successors) if running else ():
-            rounds = beyond.order >= block.order if backwards else beyond.order <= block.order
-            if beyond not in entered and not (rounds and this_pass):
+            latch, header = (beyond, block) if backwards else (block, beyond)
+            if beyond not in entered and not (header in around and latch.order >= header.order):
                 entered.add(beyond)
                 pending.append((beyond, True))
     return sorted(found, key=lambda node: node.rank)

@@ -2,9 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from hazardbook.check.ir.flow import Block, Loop
+from hazardbook.check.ir.flow import Block, Loop, reachable
 from hazardbook.check.ir.ssa import Code, Node
 
 
@@ -37,6 +37,40 @@ def is_one_side(block: Block) -> bool:
     """Is a branch's edge the only way into it, a loop's own aside?"""
     first, *others = block.predecessors
     return bool(first.branch) and (not others or others[0].order >= block.order)
+
+
+def deciding(branches: list[Node]) -> set[Node]:
+    """All that can make these branches go different ways, through data or through control."""
+    walked, joined, whole = set[Block](), set[Block](), set[Loop]()
+
+    def of_loops(loops: Iterable[Loop]) -> list[Block]:
+        new = [loop for loop in loops if loop not in whole]
+        whole.update(new)
+        return [block for loop in new for block in loop.blocks]
+
+    def leading_to(join: Block) -> set[Block]:
+        def back(block: Block) -> list[Block]:
+            if block is join.dominator or not block.dominator:
+                return []
+            return [block.dominator] if block in walked else block.predecessors
+
+        found = reachable((p for p in join.predecessors if p.order < join.order), back)
+        walked.update(each for each in found if each is not join.dominator)
+        return found
+
+    def causes(node: Node) -> list[Node]:
+        inputs, block = node.inputs, node.block
+        left = (loop for value in inputs for loop in value.block.loops if block not in loop.blocks)
+        blocks = of_loops(left)
+        if node.op == "phi":
+            rounds = [loop for loop in block.loops if loop.header is block]
+            blocks += of_loops(rounds) if len(rounds) > 1 else []
+            if len(block.predecessors) - len(rounds) > 1 and block not in joined:
+                joined.add(block)
+                blocks += leading_to(block)
+        return inputs + [branch for each in blocks if (branch := each.branch)]
+
+    return reachable(branches, causes)
 
 
 class Parted:

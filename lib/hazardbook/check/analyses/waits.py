@@ -20,7 +20,7 @@ def find_waits(code: Code, addresses: Addresses, spaces: tuple[str, ...]) -> lis
     within: dict[Loop, list[Node]] = {}
     for node in code.accesses:
         if node.block.loops and node.op in MEMORY and addresses.space(node) in spaces:
-            for loop in node.block.loops:
+            for loop in node.block.loops if spaces == SHARED or node.access.scope != "cta" else ():
                 within.setdefault(loop, []).append(node)
     waits, seen = [], set[Node]()
     for loop in filter(within.__contains__, code.loops):  # innermost first, so a poll is its own

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from hazardbook.symbols import demangle
+
 
 @dataclass(frozen=True, slots=True)
 class Variable:
@@ -10,6 +12,10 @@ class Variable:
     name: str
     space: str
     size: int  # 0 for shared memory that is sized at launch
+
+    @property
+    def short_name(self) -> str:
+        return demangle(self.name).rpartition("::")[2]
 
 
 @dataclass(frozen=True, slots=True)

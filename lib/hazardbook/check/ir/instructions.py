@@ -74,3 +74,4 @@ class Program(NamedTuple):
     preset: Callable[[str], Form]  # what a register holds that no instruction writes
     shape: Shape | None  # of the block, where the kernel demands one
     most_threads: int | None
+    name: str

@@ -44,7 +44,8 @@ class Node:
 
     @property
     def inputs(self) -> list["Node"]:
-        return [value for value in (*self.operands, self.guard) if isinstance(value, Node)]
+        values = self.operands if self.guard is None else [*self.operands, self.guard]
+        return [value for value in values if type(value) is Node]
 
     @property
     def access(self) -> Access:

@@ -4,16 +4,17 @@ A signal is a write to global memory that others act on: a flag, a ticket or an 
 is what was written before it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from hazardbook.check.analyses.addresses import Base, formula, location
+from hazardbook.check.analyses.addresses import Base, location
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, preceding
+from hazardbook.check.analyses.rehearsal.launch import WARP
 from hazardbook.check.analyses.waits import takes_a_ticket
 from hazardbook.check.ir.effects import Access, Fence
 from hazardbook.check.ir.flow import reachable
-from hazardbook.check.ir.ssa import Node, Value, slice_of
+from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule
 
 
@@ -67,14 +68,20 @@ def _is_a_token(flag: Node) -> bool:
 
 
 def _finds_the_last(kernel: Kernel, ticket: Node) -> bool:
-    """Is it tested for equality with a number that is not the first ticket's?"""
+    """Is its number compared with a total, here or after a trip through shared memory?"""
     carried = ("phi", "cvt", "add", "sub", "and", "rem", "warp", "selp")
     uses = reachable([ticket], lambda node: node.users if node is ticket or node.op in carried else ())
     stored = [node for node in uses if node.op == "store" and kernel.addresses.space(node) == "shared"]
     slots = kernel.addresses.bases(stored)
     reloads = [n for n in kernel.code.accesses if n.op == "load" and slots & kernel.addresses.bases([n])]
     uses |= {user for load in reloads for user in load.users}
-    return any(node.op == "setp" and node.form.mode & {"eq", "ne"} and node.operands[1] != 0 for node in uses)
+    return any(_tests_for_the_last(node) for node in uses if node.op == "setp")
+
+
+def _tests_for_the_last(test: Node) -> bool:
+    made_of = slice_of([test], lambda node: node.op not in ("phi", "atomic"))
+    by_grid = any(node.op.startswith("nctaid") for node in made_of)
+    return by_grid or (bool(test.form.mode & {"eq", "ne"}) and test.operands[1] != 0)
 
 
 def _read_after(kernel: Kernel, starts: list[Node]) -> set[Base]:
@@ -92,14 +99,21 @@ def _payload(kernel: Kernel, signal: Signal, writes: list[Node]) -> list[Node]:
     return [node for node in others if bases([node]) & signal.read_after]
 
 
+def _since(signal: Signal, orders: Callable[[Node], bool]) -> list[Node]:
+    """What comes before it with nothing that `orders` between, on any path.
+
+    A fence or barrier that only some paths have is taken to be on all that matter.
+    """
+    before = preceding([signal.node], lambda n: orders(n) or n in signal.locks, this_pass=True)
+    covered = set(preceding(filter(orders, before), this_pass=True))
+    return [node for node in before if node not in covered]
+
+
 def _unreleased(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | None:
     node = signal.node
     if _releases(node):
         return None
-    before = preceding([node], lambda each: _releases(each) or each in signal.locks, this_pass=True)
-    # A fence that only some threads run is taken to be run by those that wrote.
-    fenced = set(preceding(filter(_releases, before), this_pass=True))
-    loose = _payload(kernel, signal, [n for n in before if n in payloads and n not in fenced])
+    loose = _payload(kernel, signal, [n for n in _since(signal, _releases) if n in payloads])
     if not loose:
         return None
     sure = signal.read_after is not None
@@ -112,55 +126,32 @@ def _unreleased(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | No
 
 
 def _premature(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | None:
-    node, reach = signal.node, kernel.reach
-    chosen = [(b, side) for b, side in reach.conditions(node.block) if _picks_threads(kernel, b)]
-    if not chosen:
+    """A leader sends the signal, while threads that it has not waited for may still be writing."""
+    node = signal.node
+    if node.guard is None and not any(_picks_threads(b) for b, _ in kernel.reach.conditions(node.block)):
         return None
-    by_warp = any(n.op == "warp" for n in kernel.code.effects) and _is_for_each_warp(chosen)
-
-    def gathers(each: Node) -> bool:
-        return each.op in ("barrier", "phase") or (each.op == "warp" and (by_warp or (kernel.bound or 64) <= 32))
-
-    before = preceding([node], lambda each: gathers(each) or each in signal.locks, this_pass=True)
-    gathered = set(preceding(filter(gathers, before), this_pass=True))
-    writes = [
-        write
-        for write in before
-        if write in payloads and write not in gathered and _is_by_others(kernel, write, chosen)
-    ]
-    if not (loose := _payload(kernel, signal, writes)):
+    since = _since(signal, lambda each: each.op in ("barrier", "phase"))
+    unmet = _payload(kernel, signal, [n for n in since if n in payloads and n.guard is None])
+    if not unmet or not (cast := kernel.cast({node, unmet[0]})):
         return None
+    senders = cast.threads[node]
+    if unmet[0] not in _since(signal, lambda each: each.op == "warp"):
+        senders = senders.reshape(-1, WARP).any(axis=1).repeat(WARP)  # each speaks for its warp
+    if not (late := cast.threads[unmet[0]] & ~senders).any():
+        return None
+    sender, writer = (cast.launch.thread(int(each.argmax())) for each in (cast.threads[node], late))
     return Hit(
         "error" if signal.read_after is not None or _releases(node) else "warning",
         node,
-        f"only the threads that the branch at {chosen[0][0].where} picks send this {signal.name}, while the "
-        f"others may still be writing at {loose[0].where}. Put a barrier between them.",
+        f"{sender} sends this {signal.name} while {writer} may still be writing the data at "
+        f"{unmet[0].where}. Put a barrier between them.",
     )
 
 
-def _picks_threads(kernel: Kernel, branch: Node) -> bool:
+def _picks_threads(branch: Node) -> bool:
     """By their index, as `threadIdx.x == 0` does. What data picks is no leader."""
-    made_of = {node.op for node in slice_of([branch])}
-    return not made_of & {"load", "atomic", "phi"} and kernel.divergence.varies(branch)
-
-
-def _is_for_each_warp(chosen: list[tuple[Node, object]]) -> bool:
-    return any(n.op in ("laneid", "and", "rem", "warp") for n in slice_of(branch for branch, _ in chosen))
-
-
-def _is_by_others(kernel: Kernel, write: Node, chosen: list[tuple[Node, object]]) -> bool:
-    """Is there a choice of threads that the signal is under, and the write is not?"""
-    own = {_test(branch.operands[0]) for branch, _ in kernel.reach.conditions(write.block)}
-    own |= {_test(write.guard)} if write.guard is not None else set()
-    by_thread = any(n.op.startswith(("tid", "laneid")) for n in slice_of(write.inputs[:1]))
-    return by_thread and any(_test(branch.operands[0]) not in own for branch, _ in chosen)
-
-
-def _test(condition: Value) -> object:
-    """The same for `t == 0` and `t != 0`, since the compiler turns branches round."""
-    is_test = isinstance(condition, Node) and condition.op == "setp"
-    parts = condition.operands if isinstance(condition, Node) and is_test else [condition]
-    return tuple(map(formula, parts))
+    made_of = {node.op for node in slice_of([branch], lambda node: node.op not in ("phi", "load"))}
+    return any(op.startswith(("tid", "laneid", "warp")) for op in made_of)
 
 
 RULE = Rule("missing-fence", "Data handed to another block with no release.", "", check)

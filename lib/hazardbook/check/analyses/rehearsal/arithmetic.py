@@ -68,6 +68,11 @@ def float_bits(real: Number, bits: int) -> Number:
     return real.astype(np.float64).view(np.int64)
 
 
+def made_up_float(noise: Number, bits: int) -> Number:
+    """Between -2 and 2."""
+    return float_bits(noise / 2**29 - 2, bits)
+
+
 def choose(a: Number, b: Number, first: Number) -> Number:
     return np.where(first, a, b) if first.ndim else a if first else b
 

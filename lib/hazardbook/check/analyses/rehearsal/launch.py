@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hazardbook.check.analyses.rehearsal.arithmetic import Number, float_bits, scrambled
+from hazardbook.check.analyses.rehearsal.arithmetic import Number, float_bits, made_up_float, scrambled
 from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.analyses.rehearsal.sightings import DATA, EXACT, GUESS, INPUT
 from hazardbook.check.ir.effects import Variable
@@ -27,6 +27,19 @@ class Launch(NamedTuple):
     @property
     def threads(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def block(self) -> str:
+        """Such as "256" or "32 x 8"."""
+        return " x ".join(map(str, self._axes(self.shape)))
+
+    def thread(self, index: int) -> str:
+        x, y, _ = self.shape
+        position = self._axes((index % x, index // x % y, index // (x * y)))
+        return f"thread {position if len(position) > 1 else index}"
+
+    def _axes(self, three: tuple[int, ...]) -> tuple[int, ...]:
+        return three[: 3 if self.shape[2] > 1 else 2 if self.shape[1] > 1 else 1]
 
     @property
     def is_round(self) -> bool:
@@ -114,7 +127,9 @@ class Inputs:
             return self._argument(node, element % 8 + 1), doubt
         noise = scrambled(address, self._launch.size)
         if _is_float(node):
-            return float_bits(noise / 2**29 - 2, node.form.type.bits), doubt
+            return made_up_float(noise, node.form.type.bits), doubt
+        if any(user.form.source.kind == "x" for user in node.users):
+            return noise & 0x83FF83FF | 0x3C003C00, doubt  # halves, of either kind
         return noise & 63, doubt
 
     def atomic(self, node: Node, address: Number, amount: Number, active: Number) -> Known:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hazardbook.check.analyses.rehearsal.arithmetic import WINDOWS, Number, scrambled
+from hazardbook.check.analyses.rehearsal.arithmetic import WINDOWS, Number, made_up_float, scrambled
 from hazardbook.check.analyses.rehearsal.clocks import Clocks
 from hazardbook.check.analyses.rehearsal.garbage import Garbage
 from hazardbook.check.analyses.rehearsal.launch import Inputs, Known, Launch
@@ -109,6 +109,8 @@ class Machine:
             noise = scrambled(self.steps)
         else:
             noise = scrambled(len(node.op), *(self.values[each][0] for each in node.operands))
+        if node.form.type.kind == "f":
+            return made_up_float(noise, node.form.type.bits), GUESS
         return noise & (1 if node.form.type.kind == "pred" else 63), GUESS
 
     def _access(self, node: Node, active: Number) -> Known | None:

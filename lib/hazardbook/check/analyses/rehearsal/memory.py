@@ -116,8 +116,7 @@ class Memory:
             self.lacks_values |= not value or bool((doubts[writers >= 0] == NOT_COMPUTED).any())
             if not value:
                 return np.True_, GUESS * (touch.node.op == "store")
-            unsure = GUESS * (value[1] == GUESS)
-            return differing() | (doubts == NOT_COMPUTED), unsure
+            return differing() | (doubts == NOT_COMPUTED), value[1]
 
         stamps = self.history.write(touch, writers, changes)
         if value:

@@ -13,7 +13,6 @@ from hazardbook.check.analyses.waits import Wait
 from hazardbook.check.ir.effects import Access, Barrier, Phase, Variable, WarpOperation
 from hazardbook.check.ir.flow import ENDS_A_BLOCK, Block, Loop, reachable
 from hazardbook.check.ir.ssa import Code, Node, Value
-from hazardbook.symbols import demangle
 
 MOST_SHARED = 228 * 1024
 GAP = 8 * 1024  # between variables, so that an index past one's end is seen as that
@@ -210,7 +209,7 @@ class Plan:
     def word(self, address: int) -> str:
         """Such as "tile[32]", or "byte 130 of tile" where its elements' size is not plain."""
         start, _, variable = self.layout.at(address)
-        name = demangle(variable.name).rpartition("::")[2]
+        name = variable.short_name
         own = (node for node in self.shared if variable in self.addresses.bases([node]))
         widths = {node.access.width for node in own if node.op in ("load", "store", "atomic")}
         if len(widths) != 1 or not (width := widths.pop()):

@@ -81,8 +81,11 @@ class History:
         for stamps in earlier + readers:
             if (loose := self._loose(touch, stamps)).any():
                 changed, doubt = changes()
-                doubted = touch._replace(guard_doubt=touch.guard_doubt | doubt * (stamps is writers))
-                self._compare(doubted, stamps, loose & changed)
+                if stamps is writers:
+                    unsure = touch.guard_doubt | GUESS * (doubt == GUESS)
+                    self._compare(touch._replace(guard_doubt=unsure), stamps, loose & changed)
+                else:  # made-up data may be the same as before by chance
+                    self._compare(touch, stamps, loose & (changed | (doubt >= DATA)))
         if self.has_copies:
             self._compare_with_copies(touch, writers)
         self._last_write = self._clocks.now

@@ -39,9 +39,9 @@ class Run:
         self._spinning: dict[Stretch, Number] = {}
         self._passes: dict[Block, tuple[int, int]] = {}  # and the step at which they began
         self._idle = (0, 0)  # a measure of progress, and the turns that have made none
-        self._since_a_cut = EXACT
+        self._doubt_since = EXACT
         self.decided: defaultdict[Node, int] = defaultdict(int)  # the doubt of each branch
-        self._visited: set[Stretch] = set()
+        self._visited: dict[Stretch, Number] = {}
         self.illegal = self.unfinished = ""
         try:
             with np.errstate(all="ignore"):
@@ -51,7 +51,8 @@ class Run:
         except Illegal as reason:
             self.illegal = str(reason)
         self.blocks = {stretch.block for stretch in self._visited}
-        self.reached = {node for each in self._visited for node in each.nodes if node in plan.subjects}
+        # The threads that came to each of the plan's subjects.
+        self.reached = {node: threads for each, threads in self._visited.items() for node in plan.subjects.intersection(each.nodes)}
 
     def doubt_of_reaching(self, node: Node) -> int:
         doubt = EXACT
@@ -63,7 +64,7 @@ class Run:
         return doubt
 
     def _report(self, seen: Sighting) -> None:
-        doubt = seen.doubt | self._since_a_cut | self.doubt_of_reaching(seen.node)
+        doubt = seen.doubt | self._doubt_since | self.doubt_of_reaching(seen.node)
         doubt |= self.doubt_of_reaching(seen.other) if seen.other else EXACT
         if seen.key not in self.sightings or doubt < self.sightings[seen.key].doubt:
             self.sightings[seen.key] = seen._replace(doubt=doubt)
@@ -83,7 +84,8 @@ class Run:
         if self.machine.steps > self._budget:
             raise Abandoned("it is too long to follow to its end")
         alone = np.count_nonzero(threads) == self._left
-        self._visited.add(stretch)
+        before = self._visited.get(stretch)
+        self._visited[stretch] = threads if before is None or before is threads else before | threads
         self.machine.run(stretch, threads, alone)
         last, block = stretch.last, stretch.block
         if last and stretch.following:
@@ -120,8 +122,13 @@ class Run:
             ways = [(targets[0], threads)]
         else:
             ways = [(targets[0], first), (targets[1], threads ^ first)]
-        if any(target.traps for target in targets) and doubt >= DATA:
-            return [(targets[targets[0].traps], threads)]  # real data passes an assertion
+        if doubt and any(target.traps for target, _ in ways):
+            # Real data and indices pass an assertion. One on the arguments rules the launch out.
+            if doubt == INPUT and not choice.ndim:
+                if not self.launch.is_round:
+                    return ways
+                self._doubt_since = DATA
+            return [(targets[targets[0].traps], threads)]
         if branch.block.loops and (way_out := self._plan.way_out(branch.block)):
             loop, beyond = way_out
             leaving = len(ways) == 1 and ways[0][0] is beyond
@@ -143,7 +150,7 @@ class Run:
             if "phase" in kinds or "copy" in kinds or (apart and "barrier" in kinds):
                 return False  # what comes after such a loop counts on its last passes
             if "barrier" in kinds:
-                self._since_a_cut = DATA
+                self._doubt_since = DATA
             for node in self._plan.shared.intersection(loop.nodes):
                 self.machine.memory.blur(node)
         return True

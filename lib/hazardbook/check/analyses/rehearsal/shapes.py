@@ -1,37 +1,52 @@
 """The shapes that a block may have, where nothing states one."""
 
+import math
+from collections.abc import Sequence
+
 from hazardbook.check.analyses.rehearsal.launch import WARP
 from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.ir.instructions import Shape
 
+MOST_THREADS = 1024
 USUAL_SIZES = (256, 128, 64, 512, 1024)
-USUAL_TILES = ((16, 16), (32, 8), (32, 32), (32, 4), (8, 8), (32, 16), (32, 2), (16, 8), (16, 4))
-COLUMN = (1, 256)
-USUAL_BRICKS = ((8, 8, 4), (32, 4, 2), (8, 8, 8), (4, 4, 4), (32, 2, 2))
+USUAL_TILES = ((16, 16), (32, 8), (1, 256), (32, 32), (32, 4), (8, 8), (32, 16), (32, 2), (16, 8))
+USUAL_BRICKS = ((8, 8, 4), (32, 4, 2), (8, 8, 8), (4, 4, 4))
+USUAL_WIDTHS = (WARP, 16, 64, 8, 128, 4, 256, 1)
 
 
-def likely_shapes(plan: Plan, most: int | None) -> tuple[list[Shape], list[Shape]]:
-    """Those that fill the kernel's launch bounds, and the others. Each list has the likeliest first."""
+def likely_shapes(plan: Plan, most: int | None, hints: Sequence[int]) -> list[list[Shape]]:
+    """Those that fill the kernel's launch bounds, and then the others, each likeliest first.
+
+    `hints` are numbers that may be sizes, such as a template's arguments.
+    """
     ops = {node.op for node in plan.code.blocks[0].nodes}
-    by_warps = "laneid" in ops or any(node.op in ("warp", "matrix") for node in plan.subjects)
+    by_warps = "laneid" in ops or any(node.op in ("warp", "matrix") for node in plan.code.effects)
     if not (by_warps or ops & {"tid.x", "tid.y", "tid.z"}):
-        return [(1, 1, 1)], []
-    counts = [node.operands[1] for node in plan.subjects if node.op == "barrier"]
-    named = sorted({count for count in counts if isinstance(count, int) and WARP < count <= 1024})
-    if "tid.z" in ops:
-        usual: list[Shape] = list(USUAL_BRICKS)
-    elif "tid.y" in ops:
-        tiles = sorted(USUAL_TILES, key=lambda tile: by_warps and tile[0] != WARP)
-        tiles.insert(2 * ("tid.x" in ops), COLUMN)
-        usual = [(x, y, 1) for x, y in tiles]
+        return [[], [(1, 1, 1)]]
+    # Cooperative groups number threads by all three axes, whatever the block's shape.
+    flat = not ops & {"tid.y", "tid.z"} or ops >= {"tid.z", "ntid.x", "ntid.y"}
+    if flat:
+        usual: list[Shape] = [(size, 1, 1) for size in _sizes(plan, hints)]
+        usual += [(16, 16, 1), (32, 8, 1), (8, 8, 4)] if "tid.y" in ops else []
+    elif "tid.z" in ops:
+        usual = list(USUAL_BRICKS)
     else:
-        # With no barrier, a kernel is likely to be meant for one warp.
-        sizes = [*named[::-1], *USUAL_SIZES, *[384] * bool(named)] if counts else [WARP, *USUAL_SIZES]
-        usual = [(size, 1, 1) for size in dict.fromkeys(sizes)]
-    if not most or most > 1024:
-        return [], usual
-    widths = [WARP, 16, 64, 8, 128, 4, 256, 1] if ops & {"tid.y", "tid.z"} else []
-    widths = [x for x in widths if most % x == 0 and x < most] + [most]
-    in_z = "tid.z" in ops and "tid.y" not in ops
-    full: list[Shape] = [(x, 1, most // x) if in_z else (x, most // x, 1) for x in widths]
-    return full, [shape for shape in usual if shape[0] * shape[1] * shape[2] < most]
+        tiles = sorted(USUAL_TILES, key=lambda t: t[0] != (WARP if by_warps else 16) if "tid.x" in ops else t[0] != 1)
+        named = [(x, y) for x, y in zip(hints, [*hints[1:], *hints[-1:]], strict=True)]
+        usual = [(x, y, 1) for x, y in (*named[:2], *tiles) if WARP <= x * y <= MOST_THREADS]
+    if not most or most > MOST_THREADS:
+        return [[], list(dict.fromkeys(usual))]
+    widths = [x for x in USUAL_WIDTHS if most % x == 0 and x < most and not flat] + [most]
+    full: list[Shape] = [(x, most // x, 1) if "tid.y" in ops else (x, 1, most // x) for x in widths]
+    return [full, [shape for shape in dict.fromkeys(usual) if math.prod(shape) < most]]
+
+
+def _sizes(plan: Plan, hints: Sequence[int]) -> list[int]:
+    counts = [node.operands[1] for node in plan.code.effects if node.op == "barrier"]
+    named = sorted({count for count in counts if isinstance(count, int) and count > WARP})
+    masks = {node.operands[0] for node in plan.code.effects if node.op == "warp"}
+    lanes = {mask.bit_length() for mask in masks if isinstance(mask, int) and mask > 0}
+    hinted = [size for size in hints if size % WARP == 0 or size in lanes]
+    # With no barrier, a kernel may well be meant for one warp.
+    sizes = [*hinted[:2], *named[::-1], *[WARP] * (not counts), *USUAL_SIZES, *[384] * bool(named)]
+    return [size for size in sizes if 0 < size <= MOST_THREADS]

@@ -22,6 +22,10 @@ class Sighting(NamedTuple):
     by_address: bool = False  # whether the two met only because of what the arguments were
 
     @property
+    def ends(self) -> set[Node]:
+        return {self.node, self.other or self.node}
+
+    @property
     def key(self) -> tuple[str, Node, Node | None]:
         return self.kind, self.node, self.other
 

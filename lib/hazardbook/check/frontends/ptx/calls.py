@@ -7,6 +7,7 @@ from hazardbook.check.frontends.ptx.lowering import JUMP, LABEL, MOVE, OPAQUE, O
 from hazardbook.check.frontends.ptx.syntax import NAME, Function, Module, Statement
 from hazardbook.check.ir.effects import Access, Variable
 from hazardbook.check.ir.instructions import Form, NotUnderstood, Program, Type
+from hazardbook.symbols import demangle
 
 MOST_INSTRUCTIONS = 500_000
 DEEPEST_CALL = 100
@@ -29,7 +30,7 @@ def lower(module: Module, kernel: Function) -> Program:
     inliner.keep_to_budget()
     most = kernel.bound("maxntid")
     shape, threads = kernel.bound("reqntid"), math.prod(most) if most else None
-    return Program(inliner.instructions, inliner.preset, shape, threads)
+    return Program(inliner.instructions, inliner.preset, shape, threads, demangle(kernel.name))
 
 
 class _Inliner(Lowering):
@@ -122,7 +123,7 @@ class _Inliner(Lowering):
         body = []
         for opcode, operands, guard, places, line in self._bodies[callee.name]:
             operands, guard = NAME.sub(rename, operands), guard and guard + suffix
-            body.append(Statement(opcode, operands, guard, places + called_from, line))
+            body.append((opcode, operands, guard, places + called_from, line))
         self._callers.append((callee.name, suffix))
         self.lower(body)
         self._callers.pop()

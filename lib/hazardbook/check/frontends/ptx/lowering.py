@@ -21,6 +21,7 @@ _ADDRESS = re.compile(r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19
 _INTEGER = re.compile(r"(-?(?:0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|[1-9]\d{0,19}|0))U?")
 _FLOAT = re.compile(r"0[fFdD]([0-9a-fA-F]{8,16})")
 _ELEMENT = re.compile(r"[^\[\]{}(),|]+")
+_UNUSUAL = re.compile(r"[{|!+]").search
 _SINK = re.compile(r"_(\$\w+)?")  # with the suffix of an inlined copy
 MOVE, ADD, SELECT, OWN = Form("mov"), Form("add"), Form("selp"), Form("own")
 NOT, OPAQUE = Form("not", PREDICATE, PREDICATE), Form("opaque")
@@ -66,7 +67,6 @@ class Lowering:
             **dict.fromkeys(("load", "store", "atomic", "matrix"), self._access),
             **dict.fromkeys(("own", "timing", "opaque", "other", "activemask"), self._several),
             **dict.fromkeys(("exit", "trap"), lambda form, _: self.emit(form)),
-            "label": lambda _, operands: self.emit(LABEL, "", operands[0]),
             "targets": self._branch_targets,
             "brx": self._switch,
             "barrier": self._barrier,
@@ -80,9 +80,14 @@ class Lowering:
         handlers, append = self._handlers, self.instructions.append
         for opcode, text, guard, places, line in statements:
             form = form_of(opcode)
-            plain = not (guard or form.op in handlers or "{" in text or "|" in text or "!" in text)
-            if plain and form.op != "bra" and "cc" not in form.mode and "+" not in text:
-                target, *sources = "".join(text.split()).split(",")  # nine statements in ten
+            if opcode == "label":
+                append(Instruction(LABEL, "", [text], places, line))
+                continue
+            if form.op == "bra":
+                self._jump(guard.replace(" ", ""), text.strip(), "", places, line)
+                continue
+            if not (guard or form.op in handlers or "cc" in form.mode or _UNUSUAL(text)):
+                target, *sources = "".join(text.split()).split(",")  # most statements are such
                 operands = [s if s[:1] == "%" else _constant(s) for s in sources]
                 append(Instruction(form, target, operands, places, line))
                 continue
@@ -124,23 +129,24 @@ class Lowering:
     def _statement(self, form: Form, operands: list[str], guard: str) -> None:
         self._guard = ""
         handler = self._handlers.get(form.op, self._arithmetic)
-        if form.op == "bra":
-            self._jump(guard, operands[0], "")
-        elif guard and form.op in UNGUARDED:
-            self._jump(guard, "", after := self.fresh())
+        if guard and form.op in UNGUARDED:
+            self._jump(guard, "", after := self.fresh(), self._places, self._line)
             handler(form, operands)
             self.emit(LABEL, "", after)
         else:
             self._guard = str(self.value(guard)) if guard else ""
             handler(form, operands)
 
-    def _jump(self, guard: str, if_true: str, if_false: str) -> None:
+    def _jump(
+        self, guard: str, if_true: str, if_false: str, places: tuple[Place, ...], line: int
+    ) -> None:
         if not guard:
-            self.emit(JUMP, "", if_true)
+            step = Instruction(JUMP, "", [if_true], places, line)
         elif guard[0] == "!":
-            self.emit(BRANCH, "", guard[1:], if_false, if_true)
+            step = Instruction(BRANCH, "", [guard[1:].strip(), if_false, if_true], places, line)
         else:
-            self.emit(BRANCH, "", guard, if_true, if_false)
+            step = Instruction(BRANCH, "", [guard, if_true, if_false], places, line)
+        self.instructions.append(step)
 
     def _branch_targets(self, _: Form, labels: list[str]) -> None:
         self._tables[str(self.instructions[-1].operands[0])] = labels

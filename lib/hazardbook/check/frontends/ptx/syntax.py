@@ -1,5 +1,6 @@
 """PTX text into functions, and a function's text into statements."""
 
+import hashlib
 import math
 import re
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 _VARIABLE = re.compile(
-    r"\.(shared|const|global|local)\s+((?:\.attribute\([^)\n]*\)\s+|\.\w+\s+|\d+\s+)+)"
+    r"\.(shared|const|global|local)\s++((?:\.attribute\([^)\n]*\)\s+|\.\w+\s+|\d+\s+)+)"
     r"([\w$%]+)\s*((?:\[\d{0,18}\])*)"
 )
 _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"\n]*)"')
@@ -26,20 +27,21 @@ _STATEMENT = re.compile(
     r"(\s*)(?:([\w$%]+\s*:(?!:)|[{}]|\.loc\b[^\n]*)"
     r"|(?:@\s*(!?\s*[\w$%]+)\s+)?([a-z.][\w.:]*+)([^;]*+);|(\S[^;]*))"
 )
+_GENERATED = re.compile(r"_Z[\w$]+|\$str[\w$]*|__unnamed_\d+")
+# A failed assertion. In code that checks its indices, these are half of the text.
+_ASSERTION = re.compile(
+    r"\{\s*+(?:(?:\.reg|\.param|st\.param)[^;{}]*+;\s*+)*+call(?:\.uni)?\s+__assertfail\b[^;]*+;\s*\}"
+)
+_NUMBERED = (re.compile(r"\$L__BB\d+_"), re.compile(r"__local_depot\d+"))
+_LINE_INFORMATION = re.compile(r"(?:\.loc\s+|inlined_at )(\d{1,9})|\$L__(?:info_string|tmp|func_\w+?)\d+")
 MOST_PLACES = 64
 
 
-class Statement(NamedTuple):
-    """A label is a statement too, with the opcode "label"."""
-
-    opcode: str
-    operands: str
-    guard: str
-    places: tuple[Place, ...]
-    line: int
+# The opcode, operands and guard as text, and then its places and line. A label's opcode is "label".
+Statement = tuple[str, str, str, tuple[Place, ...], int]
 
 
-@dataclass
+@dataclass(eq=False)
 class Function:
     name: str
     is_kernel: bool
@@ -59,6 +61,15 @@ class Function:
     def variables(self) -> dict[str, Variable]:
         return _variables(self.text)
 
+    def unnumbered(self) -> str:
+        """Its text, without its own name or the numbers that the module gave it."""
+        text = self.text.replace(f"{self.name}_param_", "$param_")
+        for pattern in _NUMBERED:
+            text = text.replace(found[0], "$") if (found := pattern.search(text)) else text
+        if self.files:
+            text = _LINE_INFORMATION.sub(lambda m: self.files.get(int(m[1] or -1), ""), text)
+        return text
+
     def statements(self) -> list[Statement]:
         return _Body(self).statements()
 
@@ -72,12 +83,37 @@ class Module:
     def kernels(self) -> list[Function]:
         return [function for function in self.functions.values() if function.is_kernel]
 
+    def fingerprint(self, kernel: Function) -> bytes:
+        """Equal for kernels that differ only in their names, or in their place in a module."""
+        digest, functions, symbols = hashlib.sha256(), [kernel], dict[str, str]()
+
+        def numbered(found: re.Match[str]) -> str:
+            return symbols.setdefault(found[0], f"@{len(symbols)}")
+
+        for function in functions:  # which grows
+            text = _GENERATED.sub(numbered, function.unnumbered())
+            named = [*symbols, *(name for name in self._plain_names if name in text)]
+            callees = (self.functions[name] for name in named if name in self.functions)
+            functions += [callee for callee in callees if callee not in functions]
+            declared = (function.variables.get(name) or self.variables.get(name) for name in named)
+            shared = [(v.short_name, v.size) for v in declared if v and v.space == "shared"]
+            kinds = [(name in self.functions, name in self.variables) for name in named]
+            digest.update(ascii((function.attributes, shared, kinds)).encode())
+            digest.update(text.encode(errors="replace"))
+        return digest.digest()
+
+    @cached_property
+    def _plain_names(self) -> list[str]:
+        names = [*self.variables, *(name for name, f in self.functions.items() if not f.is_kernel)]
+        return [name for name in names if not _GENERATED.fullmatch(name)]
+
 
 def parse(text: str) -> Module:
     """Bodies are only cut out here. Each is parsed when it is needed."""
     text = _COMMENT.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), text)
     if not re.search(r"(?m)^\s*\.version\s+\d", text):
         raise BadInput("it is not PTX: there is no .version line")
+    text = _ASSERTION.sub(lambda found: "trap;" + "\n" * found[0].count("\n"), text)
     files = {int(number): _unescaped(name) for number, name in _FILE.findall(text)}
     functions, between, position, line = {}, [], 0, 1
     while header := _HEADER.search(text, position):
@@ -158,7 +194,11 @@ class _Body:
             if opcode and (opcode[0] != "." or opcode == ".branchtargets"):
                 if scope.parent:
                     scoped.append((len(body), scope))
-                body.append(Statement(opcode, operands, guard, places, line))
+                elif opcode == "trap" and not guard:
+                    settled = scoped[-1][0] + 1 if scoped else 0
+                    while len(body) > settled and body[-1][0].startswith(("mov", "cvta")):
+                        body.pop()  # the addresses of its message
+                body.append((opcode, operands, guard, places, line))
             elif stray:
                 raise NotUnderstood(f"line {line} of its PTX is not an instruction")
             elif opcode.startswith((".reg", ".param")):
@@ -171,13 +211,13 @@ class _Body:
                 scope.names.add(label := mark[:-1].strip())
                 if scope.parent:
                     scoped.append((len(body), scope))
-                body.append(Statement("label", label, "", places, line))
+                body.append(("label", label, "", places, line))
             if "\n" in operands:
                 line += operands.count("\n")
         for index, scope in scoped:  # only now, as a label can be used before it is declared
             opcode, operands, guard, places, line = body[index]
             operands, guard = NAME.sub(scope.rename, operands), NAME.sub(scope.rename, guard)
-            body[index] = Statement(opcode, operands, guard, places, line)
+            body[index] = opcode, operands, guard, places, line
         return body
 
     def _places(self, loc: str) -> tuple[Place, ...]:

@@ -39,8 +39,13 @@ def told(witness: Witness, sentence: str, fix: str, *, sure: bool = True, **word
     """`sentence` may name the {thread}, the {other} thread, its line {there}, and the {detail}."""
     seen = witness.seen
     there = seen.other.where if seen.other else ""
-    threads = {"thread": witness.launch.thread(seen.thread), "other": witness.launch.thread(seen.other_thread)}
-    what = sentence.format(**threads, **words, here=seen.node.where, there=there, detail=seen.detail)
+    threads = {
+        "thread": witness.launch.thread(seen.thread),
+        "other": witness.launch.thread(seen.other_thread),
+    }
+    what = sentence.format(
+        **threads, **words, here=seen.node.where, there=there, detail=seen.detail
+    )
     severity: Severity = "error" if sure and witness.sure else "warning"
     return Hit(severity, seen.node, " ".join(filter(None, [what, witness.conditions, fix])))
 

@@ -7,7 +7,16 @@ from collections import defaultdict
 from hazardbook.check.analyses import spread
 from hazardbook.check.analyses.addresses import Addresses
 from hazardbook.check.analyses.reach import Parted, Reach, deciding, is_one_side
-from hazardbook.check.analyses.spread import LANE, ROW, THREAD, TIMING, UNIFORM, Spread, depending_on, unknown
+from hazardbook.check.analyses.spread import (
+    LANE,
+    ROW,
+    THREAD,
+    TIMING,
+    UNIFORM,
+    Spread,
+    depending_on,
+    unknown,
+)
 from hazardbook.check.ir.effects import Access, Barrier, WarpOperation
 from hazardbook.check.ir.flow import Block, Loop, reachable
 from hazardbook.check.ir.instructions import Shape
@@ -22,10 +31,16 @@ COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 
 
 class Divergence:
-    """Answers for `branches`. `shape` is the block's, where it is known. Otherwise `threads` bounds it."""
+    """Answers for `branches`. `threads` bounds the block, where its `shape` is not known."""
 
     def __init__(
-        self, code: Code, addresses: Addresses, reach: Reach, branches: list[Node], shape: Shape | None, threads: int
+        self,
+        code: Code,
+        addresses: Addresses,
+        reach: Reach,
+        branches: list[Node],
+        shape: Shape | None,
+        threads: int,
     ) -> None:
         self._code, self._addresses, self._reach = code, addresses, reach
         self._exact = shape
@@ -297,7 +312,9 @@ def _guarded_multiples(code: Code) -> dict[Value, list[tuple[Block, int]]]:
     found = defaultdict(list)
     for block in code.blocks:
         match block.branch:
-            case Node(op="branch", operands=[Node(op="setp", operands=[Node() as rest, 0]) as test]):
+            case Node(
+                op="branch", operands=[Node(op="setp", operands=[Node() as rest, 0]) as test]
+            ):
                 equal, unequal = "eq" in test.form.mode, "ne" in test.form.mode
                 if (equal or unequal) and is_one_side(side := block.targets[unequal]):
                     match rest.op, rest.operands:

@@ -44,8 +44,12 @@ class Kernel:
         if not (found := find_partings(self.code, self.block_barriers)):
             return []
         branches, threads = [parting.branch for parting in found], self.bound or MOST_THREADS
-        divergence = Divergence(self.code, self.addresses, self.reach, branches, self.shape, threads)
-        return find_splits([p for p in found if divergence.may_vary(p.branch)], divergence, self.reach)
+        divergence = Divergence(
+            self.code, self.addresses, self.reach, branches, self.shape, threads
+        )
+        return find_splits(
+            [p for p in found if divergence.may_vary(p.branch)], divergence, self.reach
+        )
 
     @cached_property
     def waits(self) -> list[Wait]:

@@ -14,7 +14,7 @@ Kind = Literal["loop", "arms", "stranded", "busy", "exit"]
 
 
 class Split(NamedTuple):
-    """`stranded`: the threads that skip a barrier wait for lanes that are at it. `busy`: they work on."""
+    """Threads that skip a barrier are `busy` with work, or `stranded` waiting for lanes at it."""
 
     kind: Kind
     branch: Node
@@ -29,11 +29,19 @@ def find_splits(partings: list[Parting], divergence: Divergence, reach: Reach) -
     roles = {way for p in partings if _are_roles(p, reach) for way in p.ways}
     found = []
     for parting in partings:
-        in_a_role = roles and any(side in roles for _, side in reach.conditions(parting.branch.block))
-        if parting.barriers and not (in_a_role and _is_free(parting.barriers[0])) and not roles >= parting.ways.keys():
+        in_a_role = roles and any(
+            side in roles for _, side in reach.conditions(parting.branch.block)
+        )
+        if (
+            parting.barriers
+            and not (in_a_role and _is_free(parting.barriers[0]))
+            and not roles >= parting.ways.keys()
+        ):
             found.append((_classify(parting, divergence), parting))
     order = ("loop", "arms", "stranded", "busy", "exit")
-    found.sort(key=lambda pair: (pair[0].kind in order[3:], not pair[0].sure, order.index(pair[0].kind)))
+    found.sort(
+        key=lambda pair: (pair[0].kind in order[3:], not pair[0].sure, order.index(pair[0].kind))
+    )
     splits, covered = [], set[Hashable]()
     for split, parting in found:
         own = {identity(split.barrier), identity(split.branch), *_sources(split)}
@@ -51,8 +59,12 @@ def identity(node: Node) -> Hashable:
 def _sources(split: Split) -> Iterator[Hashable]:
     """With no lines to go by, branches that turn on the same arguments count as copies."""
     if not split.branch.places:
-        nearby = slice_of([split.branch], lambda node: node.rank > split.branch.rank - 2000 or not node.effect)
-        yield frozenset((node.operands[0], node.offset) for node in nearby if node.op == "parameter")
+        nearby = slice_of(
+            [split.branch], lambda node: node.rank > split.branch.rank - 2000 or not node.effect
+        )
+        yield frozenset(
+            (node.operands[0], node.offset) for node in nearby if node.op == "parameter"
+        )
 
 
 def _is_free(barrier: Node) -> bool:
@@ -77,7 +89,9 @@ def _classify(parting: Parting, divergence: Divergence) -> Split:
     branch, barrier = parting.branch, parting.barriers[0]
     sure, by_lane = divergence.varies(branch), divergence.splits_warps(branch)
     if parting.kind == "arms":
-        return Split("arms", branch, barrier, sure and not all(map(_is_free, parting.barriers)), by_lane)
+        return Split(
+            "arms", branch, barrier, sure and not all(map(_is_free, parting.barriers)), by_lane
+        )
     staying = len({stops for way, stops in parting.ways.items() if way not in parting.leaving})
     if parting.kind == "loop" and (by_lane or not parting.leaving or staying > 1):
         return Split("loop", branch, barrier, sure, by_lane)
@@ -85,5 +99,7 @@ def _classify(parting: Parting, divergence: Divergence) -> Split:
     for node in ahead:
         if by_lane and node.op == "warp" and node.operands[0] in (-1, 2**32 - 1):
             return Split("stranded", branch, barrier, sure, by_lane, node)
-    work = next((node for node in ahead if isinstance(node.effect, Access) or node.op == "phase"), None)
+    work = next(
+        (node for node in ahead if isinstance(node.effect, Access) or node.op == "phase"), None
+    )
     return Split("busy" if work else "exit", branch, barrier, sure, by_lane, work)

@@ -10,14 +10,26 @@ from hazardbook.check.ir.effects import Barrier
 from hazardbook.check.ir.ssa import Node
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
-COUNT = "The count must be that of all the threads that arrive or wait, and groups need ids of their own."
+COUNT = "Count all the threads that arrive or wait, and give each group an id of its own."
 WHAT = {
     "no-such-id": ("{thread} uses barrier {detail}.", f"A block has only the ids 0 to {IDS - 1}."),
-    "surplus": ("with {thread} here and {other} at {there}, this barrier is reached by {detail}.", COUNT),
-    "unequal": ("{thread} here and {other} at {there} give one barrier different counts: {detail}.", COUNT),
-    "twice": ("{thread} arrives again before the round that began at {there} is complete.", "Wait for the other side between two arrivals."),
+    "surplus": (
+        "with {thread} here and {other} at {there}, this barrier is reached by {detail}.",
+        COUNT,
+    ),
+    "unequal": (
+        "{thread} here and {other} at {there} give one barrier different counts: {detail}.",
+        COUNT,
+    ),
+    "twice": (
+        "{thread} arrives again before the round that began at {there} is complete.",
+        "Wait for the other side between two arrivals.",
+    ),
     "short": ("{thread} waits for ever: this barrier needs {detail}.", COUNT),
-    "deserted": ("{thread} may wait for ever: this barrier needs {detail}, as the rest have exited.", COUNT),
+    "deserted": (
+        "{thread} may wait for ever: this barrier needs {detail}, as the rest have exited.",
+        COUNT,
+    ),
 }
 
 
@@ -41,11 +53,17 @@ def _impossible(kernel: Kernel, node: Node) -> Iterator[Hit]:
     name, count = node.operands[:2]
     most = -(-(kernel.bound or 1024) // WARP) * WARP
     if isinstance(name, int) and not 0 <= name < IDS:
-        yield Hit("error", node, f"this is barrier {name}, and a block has only the ids 0 to {IDS - 1}.")
+        yield Hit(
+            "error", node, f"this is barrier {name}, and a block has only the ids 0 to {IDS - 1}."
+        )
     elif isinstance(count, int) and count % WARP:
         yield Hit("error", node, f"this barrier's count, {count}, is not a multiple of {WARP}.")
     elif isinstance(count, int) and count > most:
-        yield Hit("error", node, f"this barrier waits for {count} threads, and the block has at most {most}.")
+        yield Hit(
+            "error",
+            node,
+            f"this barrier waits for {count} threads, and the block has at most {most}.",
+        )
 
 
 RULE = Rule("barrier-count", "A barrier whose count or id does not fit its threads.", "", check)

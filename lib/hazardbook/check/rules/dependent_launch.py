@@ -30,8 +30,10 @@ def check(kernel: Kernel) -> Iterator[Hit]:
         yield Hit("warning", read, f"{what} {UNLESS} Otherwise move it below the wait.")
     late = (node for node in kernel.code.accesses if node in reads and node not in early)
     for read in [node for node in late if node.access.cache == "non-coherent"][:1]:
-        what = f"this load is non-coherent, so the compiler may move it above the wait at {waits[0].where}."
-        yield Hit("warning", read, f"{what} {UNLESS} Otherwise drop __ldg, or the const __restrict__.")
+        what = f"this non-coherent load may be moved above the wait at {waits[0].where}."
+        yield Hit(
+            "warning", read, f"{what} {UNLESS} Otherwise drop __ldg, or the const __restrict__."
+        )
 
 
 def _one_for_each_base(kernel: Kernel, reads: list[Node]) -> list[Node]:

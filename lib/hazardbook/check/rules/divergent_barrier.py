@@ -31,7 +31,9 @@ def check(kernel: Kernel) -> Iterator[Hit]:
                 f" The compiler has also duplicated it ({count} copies), so one warp's threads can "
                 "wait at different copies, which can hang."
             )
-        yield Hit("error" if split.sure else "warning", split.barrier, f"{message} {FIX[split.kind]}")
+        yield Hit(
+            "error" if split.sure else "warning", split.barrier, f"{message} {FIX[split.kind]}"
+        )
 
 
 RULE = Rule("divergent-barrier", "A barrier that only some threads reach.", "01_barrier", check)

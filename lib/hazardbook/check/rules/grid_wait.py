@@ -17,9 +17,9 @@ def check(kernel: Kernel) -> Iterator[Hit]:
     for wait in kernel.waits:
         if ticket := next((node for node in tickets if node.rank < wait.polls[0].rank), None):
             advice = (
-                f"{POLLED}. That is safe if the atomic at {ticket.where} is a ticket, and the block "
-                "waits only for earlier ones, or if the launch is cooperative. Give each launch a "
-                "zeroed flag."
+                f"{POLLED}. That is safe if the atomic at {ticket.where} is a ticket, and the "
+                "block waits only for earlier ones, or if the launch is cooperative. Give each "
+                "launch a zeroed flag."
             )
         else:
             advice = (

@@ -30,8 +30,12 @@ def _fix(kernel: Kernel, use: Node) -> str:
     if copy and copy.places != kernel.opening:
         return f"The copy is made at {copy.where}. Take a reference or a pointer there, {ELSEWHERE}"
     if copy:
-        return f"Mark the parameter `const __grid_constant__` and pass it on by pointer, {ELSEWHERE}"
-    return f"Use the address of a `__grid_constant__` parameter itself, never of a copy, {ELSEWHERE}"
+        return (
+            f"Mark the parameter `const __grid_constant__` and pass it on by pointer, {ELSEWHERE}"
+        )
+    return (
+        f"Use the address of a `__grid_constant__` parameter itself, never of a copy, {ELSEWHERE}"
+    )
 
 
 RULE = Rule("local-tensor-map", "A TMA descriptor in local memory.", "03_tma", check)

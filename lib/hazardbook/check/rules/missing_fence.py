@@ -32,10 +32,11 @@ def check(kernel: Kernel) -> Iterator[Hit]:
     signals = {s.node: s for node in writes if node.access.strong and (s := _signal(kernel, node))}
     payloads, reported = set(writes) - signals.keys(), set()
     for signal in signals.values():
-        if (flag := frozenset(kernel.addresses.bases([signal.node]))) not in reported:
-            if hit := _unreleased(kernel, signal, payloads) or _premature(kernel, signal, payloads):
-                reported.add(flag)
-                yield hit
+        if (flag := frozenset(kernel.addresses.bases([signal.node]))) in reported:
+            continue
+        if said := _unreleased(kernel, signal, payloads) or _premature(kernel, signal, payloads):
+            reported.add(flag)
+            yield said
 
 
 def _releases(node: Node) -> bool:
@@ -56,7 +57,9 @@ def _signal(kernel: Kernel, node: Node) -> Signal | None:
     if takes_a_ticket(node) and _finds_the_last(kernel, node):
         return Signal(node, "ticket", _read_after(kernel, [node]))
     sets = node.op == "store" or (node.access.update == "exch" and not node.users)
-    near = preceding([node], until=lambda n: isinstance(n.effect, Access) and n.access.writes, this_pass=True)
+    near = preceding(
+        [node], until=lambda n: isinstance(n.effect, Access) and n.access.writes, this_pass=True
+    )
     fenced = _releases(node) or any(map(_releases, near))
     return Signal(node, "flag", None) if fenced or (sets and _is_a_token(node)) else None
 
@@ -64,16 +67,24 @@ def _signal(kernel: Kernel, node: Node) -> Signal | None:
 def _is_a_token(flag: Node) -> bool:
     """A flag's value is a constant or an argument, and a result's is computed from data."""
     made_of = slice_of(value for value in flag.operands[1:] if isinstance(value, Node))
-    return flag.operands[-1] != 0 and not any(n.op in ("load", "atomic", "warp") or n.op.startswith("tid") for n in made_of)
+    return flag.operands[-1] != 0 and not any(
+        n.op in ("load", "atomic", "warp") or n.op.startswith("tid") for n in made_of
+    )
 
 
 def _finds_the_last(kernel: Kernel, ticket: Node) -> bool:
     """Is its number compared with a total, here or after a trip through shared memory?"""
     carried = ("phi", "cvt", "add", "sub", "and", "rem", "warp", "selp")
-    uses = reachable([ticket], lambda node: node.users if node is ticket or node.op in carried else ())
-    stored = [node for node in uses if node.op == "store" and kernel.addresses.space(node) == "shared"]
+    uses = reachable(
+        [ticket], lambda node: node.users if node is ticket or node.op in carried else ()
+    )
+    stored = [
+        node for node in uses if node.op == "store" and kernel.addresses.space(node) == "shared"
+    ]
     slots = kernel.addresses.bases(stored)
-    reloads = [n for n in kernel.code.accesses if n.op == "load" and slots & kernel.addresses.bases([n])]
+    reloads = [
+        n for n in kernel.code.accesses if n.op == "load" and slots & kernel.addresses.bases([n])
+    ]
     uses |= {user for load in reloads for user in load.users}
     return any(_tests_for_the_last(node) for node in uses if node.op == "setp")
 
@@ -117,18 +128,21 @@ def _unreleased(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | No
     if not loose:
         return None
     sure = signal.read_after is not None
+    name = signal.name if sure else "write, if it is a flag,"
     return Hit(
         "error" if sure else "warning",
         node,
-        f"this {signal.name if sure else 'write, if it is a flag,'} can be seen before the data written at {loose[0].where}, "
-        "as no release lies between. Put __threadfence() before it, or make it a release.",
+        f"this {name} can be seen before the data written at {loose[0].where}, as no release lies "
+        "between. Put __threadfence() before it, or make it a release.",
     )
 
 
 def _premature(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | None:
     """A leader sends the signal, while threads that it has not waited for may still be writing."""
     node = signal.node
-    if node.guard is None and not any(_picks_threads(b) for b, _ in kernel.reach.conditions(node.block)):
+    if node.guard is None and not any(
+        _picks_threads(b) for b, _ in kernel.reach.conditions(node.block)
+    ):
         return None
     since = _since(signal, lambda each: each.op in ("barrier", "phase"))
     unmet = _payload(kernel, signal, [n for n in since if n in payloads and n.guard is None])

@@ -9,10 +9,12 @@ from hazardbook.check.ir.ssa import Node
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
 WHAT = {
-    "unfenced": "the bulk copy that {thread} starts here {does} {detail}, which {other} wrote at {there}, with no proxy fence between.",
-    "unfenced-refill": "the bulk copy that {thread} starts here overwrites {detail}, which {other} read at {there}, with no proxy fence between.",
+    "unfenced": "the bulk copy that {thread} starts here {does} {detail}, which {other} wrote at "
+    "{there}, with no proxy fence between.",
+    "unfenced-refill": "the bulk copy that {thread} starts here overwrites {detail}, which {other} "
+    "read at {there}, with no proxy fence between.",
 }
-FIX = "Run fence.proxy.async after the ordinary accesses, and before the barrier that leads to the copy."
+FIX = "Run fence.proxy.async after the ordinary accesses, before the barrier that ends them."
 
 
 def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
@@ -34,7 +36,9 @@ def _map_fence(node: Node, *, acquires: bool) -> bool:
 
 def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
     bases = kernel.addresses.bases
-    uses = [node for node in kernel.code.accesses if node.op == "descriptor" and len(node.operands) > 1]
+    uses = [
+        node for node in kernel.code.accesses if node.op == "descriptor" and len(node.operands) > 1
+    ]
     uses = [use for use in uses if kernel.addresses.space(use) == "global"]
     if not uses:
         return
@@ -46,10 +50,14 @@ def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
         edits = [n for n in writes if bases([n]) & own and n.access.update == ""]
         after = following(edits)
         released = following(n for n in after if _map_fence(n, acquires=False))
-        if use in after and use not in following(n for n in released if _map_fence(n, acquires=True)):
+        if use in after and use not in following(
+            n for n in released if _map_fence(n, acquires=True)
+        ):
             reported.add(own)
             yield Hit(
-                "error" if any(edit.access.proxy == "tensormap" for edit in edits) or len(own) == 1 else "warning",
+                "error"
+                if any(edit.access.proxy == "tensormap" for edit in edits) or len(own) == 1
+                else "warning",
                 use,
                 f"this tensor map is written at {edits[0].where}, and the TMA unit may use its old "
                 "contents. Put fence.proxy.tensormap with .release after the write, and with "
@@ -61,8 +69,9 @@ def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
                 "warning",
                 use,
                 "this tensor map is in global memory, and is used with no fence.proxy.tensormap "
-                "before it. If the host or another kernel rewrites it, the TMA unit may use its old "
-                "contents. Acquire it with that fence, or pass it as a __grid_constant__ parameter.",
+                "before it. If the host or another kernel rewrites it, the TMA unit may use its "
+                "old contents. Acquire it with that fence, or pass it as a __grid_constant__ "
+                "parameter.",
             )
 
 

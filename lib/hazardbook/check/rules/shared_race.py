@@ -22,7 +22,10 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
     for witness in witnessed(kernel, FIXES):
         seen = witness.seen
         assert seen.other
-        ends = {(node.places or _surroundings(kernel, node), node.access.writes) for node in (seen.node, seen.other)}
+        ends = {
+            (node.places or _surroundings(kernel, node), node.access.writes)
+            for node in (seen.node, seen.other)
+        }
         if not ends & covered:
             yield _hit(witness, seen.other)
         covered |= ends
@@ -41,13 +44,21 @@ def _hit(witness: Witness, earlier: Node) -> Hit:
     does = "writes" if later.access.writes else "reads"
     if seen.kind == "in-flight":
         verb = "writing" if earlier.access.writes else "reading"
-        sentence = f"{{thread}} {does} {{detail}} at {{here}} while the copy that {{other}} started at {{there}} may still be {verb} it."
+        sentence = f"{{thread}} {does} {{detail}} at {{here}} while the copy that {{other}} "
+        sentence += f"started at {{there}} may still be {verb} it."
     elif earlier is later and not later.block.loops:
-        sentence, fix = "{thread} and {other} write different values to {detail} at {here}.", "Let one thread write it."
+        sentence, fix = (
+            "{thread} and {other} write different values to {detail} at {here}.",
+            "Let one thread write it.",
+        )
     else:
-        other_does = "may still read it" if not earlier.access.writes else "may not yet have written it"
+        other_does = (
+            "may still read it" if not earlier.access.writes else "may not yet have written it"
+        )
         last_pass = earlier.rank >= later.rank and set(earlier.block.loops) & set(later.block.loops)
-        sentence = f"{{thread}} {does} {{detail}} at {{here}} while {{other}} {other_does} at {{there}}"
+        sentence = (
+            f"{{thread}} {does} {{detail}} at {{here}} while {{other}} {other_does} at {{there}}"
+        )
         sentence += ", on the pass before." if last_pass and earlier is not later else "."
     return told(witness, sentence, fix, sure=seen.kind != "converged")
 

@@ -47,7 +47,9 @@ def _polled(kernel: Kernel) -> Iterator[Hit]:
 def _hoisted_polls(code: Code) -> Iterator[Node]:
     """What decides an empty loop: the compiler has already moved the read out of it."""
     for loop in code.loops:
-        if len(loop.blocks) > 4 or any(n.effect or n.op not in ("jump", "branch", "other") for n in loop.nodes):
+        if len(loop.blocks) > 4 or any(
+            n.effect or n.op not in ("jump", "branch", "other") for n in loop.nodes
+        ):
             continue
         block = (loop.exits or [loop.header])[0]
         while block.dominator and not block.branch:
@@ -62,12 +64,16 @@ def _after_a_wait(kernel: Kernel) -> Iterator[Hit]:
         return
     bases, polls = kernel.addresses.bases, {poll for wait in kernel.waits for poll in wait.polls}
     written = bases(node for node in kernel.in_global_memory(reads=False) if node not in polls)
-    cached = {n for n in kernel.in_global_memory(reads=True) if n.op == "load" and n.access.cache != "l2"}
+    cached = {
+        n for n in kernel.in_global_memory(reads=True) if n.op == "load" and n.access.cache != "l2"
+    }
     for wait in kernel.waits:
         if any(map(_acquires, wait.polls)):
             continue
         unordered = following(wait.polls, until=_acquires)
-        loads = [node for node in unordered if node in cached and node.block not in wait.loop.blocks]
+        loads = [
+            node for node in unordered if node in cached and node.block not in wait.loop.blocks
+        ]
         if bases(wait.polls) & written:
             # The kernel sets the flag itself, so what it never writes is an input and no payload.
             loads = [node for node in loads if not (own := bases([node])) or own & written]
@@ -108,13 +114,21 @@ def _of_written_data(kernel: Kernel) -> Iterator[Hit]:
         own = set(map(location, writes))
         unsure = [load for load in loads[base] if location(load) not in own]
         for load in (sure or unsure)[:1]:
-            what = f"this non-coherent load {'reads' if sure else 'may read'} memory that the kernel"
-            yield Hit("error" if sure else "warning", load, f"{what} writes, at {writes[0].where}. {ORDINARY}")
+            what = (
+                f"this non-coherent load {'reads' if sure else 'may read'} memory that the kernel"
+            )
+            yield Hit(
+                "error" if sure else "warning",
+                load,
+                f"{what} writes, at {writes[0].where}. {ORDINARY}",
+            )
 
 
 def _of_awaited_data(kernel: Kernel) -> Iterator[Hit]:
     """Where someone else sets the flag, what is read after it is likely to be theirs too."""
-    written = kernel.addresses.bases(kernel.in_global_memory(reads=False)) if kernel.waits else set()
+    written = (
+        kernel.addresses.bases(kernel.in_global_memory(reads=False)) if kernel.waits else set()
+    )
     for wait in kernel.waits:
         if kernel.addresses.bases(wait.polls) & written:
             continue
@@ -122,8 +136,8 @@ def _of_awaited_data(kernel: Kernel) -> Iterator[Hit]:
             yield Hit(
                 "warning",
                 load,
-                f"this non-coherent load follows the wait at {wait.polls[0].where}. If it reads what "
-                f"was waited for, no acquire keeps it from an old line. {ORDINARY}",
+                f"this non-coherent load follows the wait at {wait.polls[0].where}. If it reads "
+                f"what was waited for, no acquire keeps it from an old line. {ORDINARY}",
             )
 
 

@@ -6,7 +6,9 @@ from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
 WHAT = {"unset": "{thread} reads {detail}, which no thread has written, and it is used at {there}."}
-FIX = "It holds what an earlier kernel left there: write every word that is read, or guard the read."
+FIX = (
+    "It holds what an earlier kernel left there: write every word that is read, or guard the read."
+)
 
 
 def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:

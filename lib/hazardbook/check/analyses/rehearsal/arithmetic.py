@@ -30,10 +30,21 @@ WRAPPING: dict[str, Compute] = {
     "neg": operator.neg,
 }
 FLOATING: dict[str, Compute] = {
-    **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv},
-    **{"neg": operator.neg, "abs": np.abs, "min": np.fmin, "max": np.fmax, "sqrt": np.sqrt},
-    **{"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal, "rsqrt": lambda a: 1 / np.sqrt(a)},
-    **dict.fromkeys(("fma", "mad"), lambda a, b, c: a * b + c),
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "fma": lambda a, b, c: a * b + c,
+    "mad": lambda a, b, c: a * b + c,
+    "neg": operator.neg,
+    "abs": np.abs,
+    "min": np.fmin,
+    "max": np.fmax,
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "rcp": np.reciprocal,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
 }
 ROUNDING = {"rzi": np.trunc, "rni": np.rint, "rmi": np.floor, "rpi": np.ceil}
 UNARY = "abs bfind brev clz cvt cvta ex2 isspacep lg2 neg not popc rcp rsqrt sqrt"
@@ -118,13 +129,12 @@ def _comparison(form: Form, operands: int) -> Compute | None:
     joins = [join for name, join in LOGIC.items() if name in form.mode]
     if form.source.kind in ("x", "pred") or operands != 2 + len(joins):
         return None
-    read = reader(form.source)
-    if form.source in (("u", 64), ("b", 64)):
-        read = lambda a: a ^ -(2**63)  # noqa: E731
-    if names:
-        test = ORDER[names[0]]
-    else:
-        test = lambda a, b: (np.isnan(a) | np.isnan(b)) == ("nan" in form.mode)  # noqa: E731
+
+    def tests_for_nan(a: Number, b: Number) -> Number:
+        return (np.isnan(a) | np.isnan(b)) == ("nan" in form.mode)
+
+    read = _unsigned if form.source in (("u", 64), ("b", 64)) else reader(form.source)
+    test: Compute = ORDER[names[0]] if names else tests_for_nan
     if joins:
         return lambda a, b, c: joins[0](test(read(a), read(b)), c)
     return lambda a, b: test(read(a), read(b))
@@ -212,7 +222,9 @@ def _bitwise(form: Form) -> Compute | None:
         return both << shift >> 32 if "l" in mode else both >> shift
 
     def looked_up(a: Number, b: Number, c: Number, table: Number) -> Number:
-        terms = ((a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) for n in range(8))
+        terms = (
+            (a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) for n in range(8)
+        )
         return reduce(operator.or_, (term & -(table >> n & 1) for n, term in enumerate(terms)))
 
     match form.op:

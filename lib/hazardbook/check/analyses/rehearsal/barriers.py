@@ -58,7 +58,9 @@ class Barriers:
         for key in np.unique(keys[threads]).tolist() if keys.ndim else [int(keys)]:
             name, count, these = key & 0xFFFF, key >> 16, threads & (keys == key)
             if name >= IDS:
-                self._report(Sighting("no-such-id", node, int(these.argmax()), detail=str(name), doubt=doubt))
+                self._report(
+                    Sighting("no-such-id", node, int(these.argmax()), detail=str(name), doubt=doubt)
+                )
             self._join(node, effect, name, count, these, doubt)
 
     def _in_cluster(self, node: Node, effect: Barrier, threads: Number) -> None:
@@ -74,12 +76,20 @@ class Barriers:
             self._clocks.acquire(late, self._cluster_clock)
             self._resume(node, late, None)
 
-    def _join(self, node: Node, effect: Barrier, name: int, count: int, threads: Number, doubt: int) -> None:
+    def _join(
+        self, node: Node, effect: Barrier, name: int, count: int, threads: Number, doubt: int
+    ) -> None:
         current = self._rounds.setdefault(name, _Round(count, node, threads & False))
         current.doubt |= doubt
         whole = -(-self._threads // WARP) * WARP
         if (count or whole) != (current.count or whole):
-            self._fail("unequal", node, threads, current, f"{count or whole} against {current.count or whole}")
+            self._fail(
+                "unequal",
+                node,
+                threads,
+                current,
+                f"{count or whole} against {current.count or whole}",
+            )
         if (twice := threads & current.arrived).any():
             self._fail("twice", node, twice, current, "")
         before, current.arrived = current.arrived, current.arrived | threads
@@ -92,7 +102,9 @@ class Barriers:
             self._refuse_outsiders(node, name, threads)
             if (come := self._counted(current)) > count:
                 current.arrived = before if before.any() else threads
-                self._fail("surplus", node, threads, current, f"{come} threads, and its count is {count}")
+                self._fail(
+                    "surplus", node, threads, current, f"{come} threads, and its count is {count}"
+                )
         self._open_if_full(name)
 
     def _refuse_outsiders(self, node: Node, name: int, threads: Number) -> None:
@@ -101,14 +113,26 @@ class Barriers:
         if not (earlier and earlier.count and earlier.waiting):
             return
         waiters = np.logical_or.reduce(list(earlier.waiting.values()))
-        if (threads & earlier.arrived).any() or self._clocks.release(threads)[waiters].max() >= opened:
+        if (threads & earlier.arrived).any() or self._clocks.release(threads)[
+            waiters
+        ].max() >= opened:
             return
         come = f"{earlier.count + int(threads.sum())} threads, and its count is {earlier.count}"
         self._fail("surplus", node, threads, earlier, come)
 
     def _fail(self, kind: str, node: Node, threads: Number, current: _Round, detail: str) -> None:
-        other = int(current.waiting.get(current.first, current.arrived).argmax())
-        self._report(Sighting(kind, node, int(threads.nonzero()[0][-1]), current.first, other, detail, current.doubt))
+        other = int(np.argmax(current.waiting.get(current.first, current.arrived)))
+        self._report(
+            Sighting(
+                kind,
+                node,
+                int(threads.nonzero()[0][-1]),
+                current.first,
+                other,
+                detail,
+                current.doubt,
+            )
+        )
         raise Abandoned("it misuses a barrier")
 
     def _counted(self, current: _Round) -> int:
@@ -123,7 +147,11 @@ class Barriers:
 
     def _open_if_full(self, name: int) -> bool:
         current = self._rounds[name]
-        if self._counted(current) < current.count if current.count else (self._live & ~current.arrived).any():
+        if (
+            self._counted(current) < current.count
+            if current.count
+            else (self._live & ~current.arrived).any()
+        ):
             return False
         del self._rounds[name]
         self._clocks.tick()
@@ -167,8 +195,14 @@ class Barriers:
             if current.waiting and (current.count or name):
                 node, threads = next(iter(current.waiting.items()))
                 come, elsewhere = int(current.arrived.sum()), self.waiting.items()
-                absent = [(n, int(t.argmax())) for n, at in elsewhere if (t := at & ~current.arrived).any()]
+                absent = [
+                    (n, int(t.argmax()))
+                    for n, at in elsewhere
+                    if (t := at & ~current.arrived).any()
+                ]
                 other, thread = absent[0] if absent else (None, 0)
                 kind = "short" if absent or current.count > self._threads + WARP - 1 else "deserted"
                 detail = f"{current.count or int(self._live.sum())} threads, and only {come} arrive"
-                yield Sighting(kind, node, int(threads.argmax()), other, thread, detail, current.doubt)
+                yield Sighting(
+                    kind, node, int(threads.argmax()), other, thread, detail, current.doubt
+                )

@@ -83,7 +83,9 @@ class Garbage:
         return worst
 
     def _computed(self, value: Value) -> Number | None:
-        return self._values[value][0] if isinstance(value, int) or value in self._plan.needed else None
+        return (
+            self._values[value][0] if isinstance(value, int) or value in self._plan.needed else None
+        )
 
     def _through_memory(self, node: Node, touch: Touch, active: Number) -> None:
         if node.op == "load":
@@ -101,12 +103,16 @@ class Garbage:
     def _use(self, node: Node, marks: Number, active: Number) -> None:
         if node.guard is not None:
             active = np.logical_and(active, self._values[node.guard][0])
-        in_place = node.effect and (node in self._plan.shared or self._plan.addresses.space(node) == "local")
+        in_place = node.effect and (
+            node in self._plan.shared or self._plan.addresses.space(node) == "local"
+        )
         for number in np.unique(marks[active] >> THREAD_BITS).tolist() if not in_place else ():
             if describe := self._sources[number]:
                 mark = marks[active & (marks >> THREAD_BITS == number)][0]
                 seen = describe(int(mark) & LAST_THREAD)
                 # A branch on a shuffle's garbage may only pick between values that are discarded.
                 if node.op != "branch" or seen.kind == "unset":
-                    self._report(seen._replace(other=node, doubt=seen.doubt | DATA * (node.op == "branch")))
+                    self._report(
+                        seen._replace(other=node, doubt=seen.doubt | DATA * (node.op == "branch"))
+                    )
                     self._sources[number] = None

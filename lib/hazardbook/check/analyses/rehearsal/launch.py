@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hazardbook.check.analyses.rehearsal.arithmetic import Number, float_bits, made_up_float, scrambled
+from hazardbook.check.analyses.rehearsal.arithmetic import (
+    Number,
+    float_bits,
+    made_up_float,
+    scrambled,
+)
 from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.analyses.rehearsal.sightings import DATA, EXACT, GUESS, INPUT
 from hazardbook.check.ir.effects import Variable

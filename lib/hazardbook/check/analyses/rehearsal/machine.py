@@ -90,11 +90,15 @@ class Machine:
                 self.memory.history.proxy_fence(active)
             case Fence(proxy="generic"):
                 known = self.clocks.release(active)
-                self._at_fence = known if self._at_fence is None else np.maximum(self._at_fence, known)
+                self._at_fence = (
+                    known if self._at_fence is None else np.maximum(self._at_fence, known)
+                )
                 self._has_fenced |= active
             case Foreign(what=what):
                 raise Abandoned(what)
-            case _ if node.op == "mapa" and not np.any(active & (values[node.operands[-1]][0] != 0)):
+            case _ if node.op == "mapa" and not np.any(
+                active & (values[node.operands[-1]][0] != 0)
+            ):
                 return values[node.operands[0]]  # this block has the rank 0
             case _ if node.op == "activemask":
                 return ballot(active), EXACT
@@ -119,7 +123,9 @@ class Machine:
             guard, guard_doubt = self.values[node.guard]
             if not (active := np.logical_and(active, guard)).any():
                 return None
-        if node in self._plan.shared and (node.access.space == "shared" or _in_shared(address, active)):
+        if node in self._plan.shared and (
+            node.access.space == "shared" or _in_shared(address, active)
+        ):
             return self._shared(node, address, active, guard_doubt)
         if node not in self._plan.needed or node.op == "store":
             return None
@@ -127,7 +133,9 @@ class Machine:
         if node.op == "load":
             number, doubt = self.inputs.load(node, where, active.nonzero()[0])
         elif node.op == "atomic":
-            number, doubt = self.inputs.atomic(node, where, self.values[node.operands[1]][0], active)
+            number, doubt = self.inputs.atomic(
+                node, where, self.values[node.operands[1]][0], active
+            )
         else:
             return self._guess(node)
         return number, doubt | address[1]
@@ -184,7 +192,9 @@ class Machine:
             if size * (int(active.sum()) if size > 256 else 1) > MOST_SHARED:
                 raise Illegal("it copies more than shared memory holds")
             these = active & (sizes == size)
-            found = self.memory.touch(node, address, these, guard_doubt, size or SMALLEST_BOX * by_descriptor)
+            found = self.memory.touch(
+                node, address, these, guard_doubt, size or SMALLEST_BOX * by_descriptor
+            )
             copy = self.memory.start_copy(*found) if found else None
             if by_descriptor:
                 self.memory.blur(node)
@@ -193,4 +203,6 @@ class Machine:
 
 
 def _in_shared(address: Known, active: Number) -> bool:
-    return address[1] == GUESS or bool((active & (address[0] >> 56 == WINDOWS["shared"] >> 56)).any())
+    return address[1] == GUESS or bool(
+        (active & (address[0] >> 56 == WINDOWS["shared"] >> 56)).any()
+    )

@@ -1,4 +1,4 @@
-"""A block's shared memory: what it holds, and the copies that are on their way into or out of it."""
+"""A block's shared memory: what it holds, and the copies on their way into or out of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -67,7 +67,9 @@ class Memory:
         if writers.min() == OUTSIDE:
             if access.writes and doubt < DATA and guard_doubt < DATA:
                 raise Illegal("it writes past the end of a shared array")
-            inside = np.repeat((writers != OUTSIDE).reshape(-1, max(span, 1)).all(axis=1), max(span, 1))
+            inside = np.repeat(
+                (writers != OUTSIDE).reshape(-1, max(span, 1)).all(axis=1), max(span, 1)
+            )
             cells, threads, writers = cells[inside], threads[inside], writers[inside]
             self.reads_outside = self.reads_outside or doubt < DATA
         return (Touch(node, cells, threads, doubt, guard_doubt), writers) if len(cells) else None
@@ -105,7 +107,9 @@ class Memory:
         threads, places = self._elements(touch)
         if value:
             held = self._bytes.view(WHOLE[access.width])
-            new = (value[0][threads] if value[0].ndim else np.full(len(threads), value[0])).astype(held.dtype)
+            new = (value[0][threads] if value[0].ndim else np.full(len(threads), value[0])).astype(
+                held.dtype
+            )
 
         def differing() -> Number:
             return np.repeat(held[places] != new, len(touch.cells) // len(places))
@@ -128,7 +132,9 @@ class Memory:
                 self.history.clash(self.history.touches[self._clocks.now - 1], differing())
         self.writes += 1
 
-    def update(self, touch: Touch, writers: Number, operands: list[Known] | None, length: int) -> Known:
+    def update(
+        self, touch: Touch, writers: Number, operands: list[Known] | None, length: int
+    ) -> Known:
         """An atomic, thread by thread. It needs `operands` only if someone needs its result."""
         self.history.write(touch, writers, lambda: (np.True_, EXACT))
         self._acquire(touch)
@@ -143,7 +149,9 @@ class Memory:
         before = held[(places := self._elements(touch))[1]]
         for thread, place in zip(*places, strict=True):
             found[thread] = old = np.int64(held[place])
-            held[place] = np.int64(combine(old, *[numbers[thread] for numbers in given])).astype(held.dtype)
+            held[place] = np.int64(combine(old, *[numbers[thread] for numbers in given])).astype(
+                held.dtype
+            )
         self.writes += bool((held[places[1]] != before).any())
         doubt = min(int(self._doubts[touch.cells].max()), GUESS) | touch.doubt | touch.guard_doubt
         self._doubts[touch.cells] = doubt = max(doubt, *(each for _, each in operands))
@@ -222,5 +230,7 @@ class Memory:
 
 
 def _part(copy: Copy, entries: Number) -> Copy:
-    touch = copy.touch._replace(cells=copy.touch.cells[entries], threads=copy.touch.threads[entries])
+    touch = copy.touch._replace(
+        cells=copy.touch.cells[entries], threads=copy.touch.threads[entries]
+    )
     return Copy(touch, copy.stamps[entries], copy.groups[entries])

@@ -30,11 +30,16 @@ class Phases:
         self._counters: dict[int, _Counter] = {}
         self.arrivals = 0
 
-    def act(self, action: str, address: Known, count: Number, size: Number, threads: Number) -> Number:
+    def act(
+        self, action: str, address: Known, count: Number, size: Number, threads: Number
+    ) -> Number:
         """Returns each thread's token, which is the phase in which it arrived."""
         tokens = np.zeros(len(threads), np.int64)
         for where, these in _by_address(address, threads):
-            number, expected = (int((x & 0xFFFFFFFF)[these].sum() if x.ndim else (x & 0xFFFFFFFF) * these.sum()) for x in (count, size))
+            number, expected = (
+                int((x & 0xFFFFFFFF)[these].sum() if x.ndim else (x & 0xFFFFFFFF) * these.sum())
+                for x in (count, size)
+            )
             if action == "init":
                 number //= int(these.sum())
                 self._counters[where] = _Counter(number, number)
@@ -73,7 +78,9 @@ class Phases:
                 continue
             if not counter.pending and counter.by_descriptor:
                 self._complete(counter)
-            these = these & (awaited & 1 != counter.phase & 1 if by_parity else awaited < counter.phase)
+            these = these & (
+                awaited & 1 != counter.phase & 1 if by_parity else awaited < counter.phase
+            )
             if these.any() and counter.phase:
                 self._clocks.acquire(these, counter.completed)
                 while counter.landed:

@@ -103,7 +103,9 @@ class Plan:
 
     def is_pointer(self, node: Node) -> bool:
         """Is this parameter, or loaded value, the base of any access?"""
-        return ((node.operands[0], node.offset) if node.op == "parameter" else node) in self._pointers
+        return (
+            (node.operands[0], node.offset) if node.op == "parameter" else node
+        ) in self._pointers
 
     def need_the_usual(self) -> None:
         """All that decides where threads go, what they touch and whom they meet."""

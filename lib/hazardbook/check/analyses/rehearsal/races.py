@@ -74,7 +74,9 @@ class History:
         self.touches[self._clocks.now] = touch
         self._clocks.tick()
 
-    def write(self, touch: Touch, writers: Number, changes: Callable[[], tuple[Number, int]]) -> Number:
+    def write(
+        self, touch: Touch, writers: Number, changes: Callable[[], tuple[Number, int]]
+    ) -> Number:
         """`changes` says which entries give their cell a new value, and with what doubt."""
         earlier = [writers] if self._last_write >= self._clocks.floor else []
         readers = self._readers_of(touch.cells)
@@ -125,7 +127,10 @@ class History:
         self._unsorted_reads = []
         if self._last_sorted < floor or not (keys := self._readers[:, cells]).any():
             return []
-        when, threads = (keys & (1 << TIME_BITS) - 1) << THREAD_BITS, keys >> TIME_BITS & LAST_THREAD
+        when, threads = (
+            (keys & (1 << TIME_BITS) - 1) << THREAD_BITS,
+            keys >> TIME_BITS & LAST_THREAD,
+        )
         return [when[0] | threads[0], when[1] | LAST_THREAD - threads[1]]
 
     def _compare_with_copies(self, touch: Touch, writers: Number) -> None:
@@ -138,13 +143,19 @@ class History:
 
     def _compare_across_proxies(self, touch: Touch, stamps: Number, kind: str) -> None:
         times = (stamps := np.maximum(stamps, 0)) >> THREAD_BITS
-        self._compare(touch, stamps, (times > 0) & (times >= self._fenced[stamps & LAST_THREAD]), kind)
+        self._compare(
+            touch, stamps, (times > 0) & (times >= self._fenced[stamps & LAST_THREAD]), kind
+        )
 
     def refill(self, touch: Touch) -> None:
         """A bulk copy overwrites cells, which ordinary loads may have read with no fence since."""
         for time in range(self._clocks.now - 1, max(self._clocks.now - 200, 0), -1):
             read = self.touches.get(time)
-            if read and read.node.access.reads and (common := np.isin(read.cells, touch.cells)).any():
+            if (
+                read
+                and read.node.access.reads
+                and (common := np.isin(read.cells, touch.cells)).any()
+            ):
                 entry = common.argmax()
                 stamp = read.threads[entry] + (time << THREAD_BITS)
                 stamps = np.where(touch.cells == read.cells[entry], stamp, 0)
@@ -159,7 +170,9 @@ class History:
         times = stamps >> THREAD_BITS
         for time in np.unique(times[bad]):
             earlier, entries = self.touches[time], bad & (times == time)
-            if (kind, earlier.node, touch.node) in self._seen or self._excused(kind, earlier, touch):
+            if (kind, earlier.node, touch.node) in self._seen or self._excused(
+                kind, earlier, touch
+            ):
                 continue
             if echoes:
                 entries &= ~self._also_wrote(earlier.node, touch)
@@ -187,7 +200,9 @@ class History:
         peeks = load.op == "load" and update.access.update in PEEKED_BEFORE
         return peeks and location(load) == location(update)
 
-    def _witness(self, kind: str, earlier: Touch, later: Touch, stamps: Number, bad: Number) -> None:
+    def _witness(
+        self, kind: str, earlier: Touch, later: Touch, stamps: Number, bad: Number
+    ) -> None:
         others, time = (stamps & LAST_THREAD) * bad, stamps[bad.argmax()] >> THREAD_BITS
         worst, met = kind, self._clocks.converged
         if kind == "race" and (apart := bad & (others // WARP != later.threads // WARP)).any():

@@ -9,7 +9,15 @@ from hazardbook.check.analyses.rehearsal.barriers import Barriers
 from hazardbook.check.analyses.rehearsal.launch import Known, Launch
 from hazardbook.check.analyses.rehearsal.machine import ACCESS_COST, Machine
 from hazardbook.check.analyses.rehearsal.plan import Plan, Stretch
-from hazardbook.check.analyses.rehearsal.sightings import DATA, EXACT, GUESS, INPUT, Abandoned, Illegal, Sighting
+from hazardbook.check.analyses.rehearsal.sightings import (
+    DATA,
+    EXACT,
+    GUESS,
+    INPUT,
+    Abandoned,
+    Illegal,
+    Sighting,
+)
 from hazardbook.check.analyses.rehearsal.warps import Warps
 from hazardbook.check.ir.effects import Phase
 from hazardbook.check.ir.flow import Block, Loop
@@ -30,8 +38,12 @@ class Run:
         self.machine = machine = Machine(plan, launch, self._report)
         self._values, self._live = machine.values, machine.inputs.index < launch.threads
         self._left = launch.threads
-        self._warps = Warps(plan, machine.values, machine.clocks, machine.garbage, self._report, len(self._live))
-        self._barriers = Barriers(machine.values, machine.clocks, self._live, self._report, self._resume)
+        self._warps = Warps(
+            plan, machine.values, machine.clocks, machine.garbage, self._report, len(self._live)
+        )
+        self._barriers = Barriers(
+            machine.values, machine.clocks, self._live, self._report, self._resume
+        )
         self._ready: dict[Stretch, Number] = {plan.stretch(plan.code.blocks[0]): self._live.copy()}
         self._after: dict[Node, Stretch] = {}
         self._in_warps: dict[Node, Number] = {}
@@ -52,7 +64,11 @@ class Run:
             self.illegal = str(reason)
         self.blocks = {stretch.block for stretch in self._visited}
         # The threads that came to each of the plan's subjects.
-        self.reached = {node: threads for each, threads in self._visited.items() for node in plan.subjects.intersection(each.nodes)}
+        self.reached = {
+            node: threads
+            for each, threads in self._visited.items()
+            for node in plan.subjects.intersection(each.nodes)
+        }
 
     def doubt_of_reaching(self, node: Node) -> int:
         doubt = EXACT
@@ -74,7 +90,12 @@ class Run:
             while self._ready:
                 stretch = min(self._ready, key=lambda each: each.turn)
                 self._step(stretch, self._ready.pop(stretch))
-            if self._left and not (self._meet_in_warps() or self._barriers.open_any() or self._pass_phases() or self._poll_again()):
+            if self._left and not (
+                self._meet_in_warps()
+                or self._barriers.open_any()
+                or self._pass_phases()
+                or self._poll_again()
+            ):
                 self._diagnose()
 
     def _queue(self, stretch: Stretch, threads: Number) -> None:
@@ -85,7 +106,9 @@ class Run:
             raise Abandoned("it is too long to follow to its end")
         alone = np.count_nonzero(threads) == self._left
         before = self._visited.get(stretch)
-        self._visited[stretch] = threads if before is None or before is threads else before | threads
+        self._visited[stretch] = (
+            threads if before is None or before is threads else before | threads
+        )
         self.machine.run(stretch, threads, alone)
         last, block = stretch.last, stretch.block
         if last and stretch.following:
@@ -110,10 +133,14 @@ class Run:
     def _branch(self, branch: Node, threads: Number) -> list[tuple[Block, Number]]:
         (choice, doubt), targets = self._values[branch.operands[0]], branch.block.targets
         # What the whole block decides alike, it could have been launched to decide.
-        self.decided[branch] |= doubt if choice.ndim else min(doubt, DATA if doubt == GUESS else INPUT)
+        self.decided[branch] |= (
+            doubt if choice.ndim else min(doubt, DATA if doubt == GUESS else INPUT)
+        )
         if branch.op == "switch":
             index = np.broadcast_to(np.minimum(choice & 0xFFFFFFFF, len(targets) - 1), len(threads))
-            return [(targets[n], threads & (index == n)) for n in np.unique(index[threads]).tolist()]
+            return [
+                (targets[n], threads & (index == n)) for n in np.unique(index[threads]).tolist()
+            ]
         if not choice.ndim:
             ways = [(targets[not choice], threads)]
         elif not (taking := np.count_nonzero(first := np.logical_and(threads, choice))):
@@ -187,7 +214,9 @@ class Run:
         for waiting in alike.values():
             if meeting := self._warps.meet(waiting, self._live):
                 for node, threads in waiting.items():
-                    if (going := self._take(self._in_warps, node, threads & meeting.threads)) is not None:
+                    if (
+                        going := self._take(self._in_warps, node, threads & meeting.threads)
+                    ) is not None:
                         self.machine.garbage.assign(node, meeting.marks, going)
                         self._resume(node, going, meeting.result)
         return bool(self._ready)
@@ -197,7 +226,9 @@ class Run:
             address, (awaited, doubt) = (self._values[value] for value in node.operands[:2])
             if doubt == GUESS:
                 raise Abandoned("the phase that it waits for is not known")
-            passing = self.machine.phases.passing(address, awaited, node.effect == Phase("parity"), threads)
+            passing = self.machine.phases.passing(
+                address, awaited, node.effect == Phase("parity"), threads
+            )
             if self._take(self._in_phases, node, passing) is not None:
                 self._resume(node, passing, (np.True_, EXACT))
         return bool(self._ready)

@@ -31,7 +31,10 @@ def likely_shapes(plan: Plan, most: int | None, hints: Sequence[int]) -> list[li
     elif "tid.z" in ops:
         usual = list(USUAL_BRICKS)
     else:
-        tiles = sorted(USUAL_TILES, key=lambda t: t[0] != (WARP if by_warps else 16) if "tid.x" in ops else t[0] != 1)
+        tiles = sorted(
+            USUAL_TILES,
+            key=lambda t: t[0] != (WARP if by_warps else 16) if "tid.x" in ops else t[0] != 1,
+        )
         named = [(x, y) for x, y in zip(hints, [*hints[1:], *hints[-1:]], strict=True)]
         usual = [(x, y, 1) for x, y in (*named[:2], *tiles) if WARP <= x * y <= MOST_THREADS]
     if not most or most > MOST_THREADS:

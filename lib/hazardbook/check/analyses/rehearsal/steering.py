@@ -16,10 +16,12 @@ LONGEST_CONDITION = 80  # instructions
 
 
 def obstacle(plan: Plan, run: Run, target: Node) -> tuple[Node, Block] | None:
-    """The branch on an argument at which the run turned away from `target`, and the way not taken."""
+    """The branch on an argument where the run turned from `target`, and the way not taken."""
     for branch, side in plan.reach.conditions(target.block):
         if branch in run.decided:
-            return (branch, side) if run.decided[branch] == INPUT and side not in run.blocks else None
+            return (
+                (branch, side) if run.decided[branch] == INPUT and side not in run.blocks else None
+            )
     return None
 
 
@@ -66,6 +68,16 @@ def _candidates(plan: Plan, run: Run, argument: Node, nodes: list[Node]) -> Iter
         return
     size, bits = run.launch.size, argument.form.type.bits
     tested = [v for node in nodes if node.op == "setp" for v in node.operands if isinstance(v, int)]
-    numbers = [8 * size**3, 8 * size**2, 8 * size, size // 2, *tested, *(n + 1 for n in tested), 2, 1, 0]
+    numbers = [
+        8 * size**3,
+        8 * size**2,
+        8 * size,
+        size // 2,
+        *tested,
+        *(n + 1 for n in tested),
+        2,
+        1,
+        0,
+    ]
     switches = range(len(nodes[-1].block.targets)) if nodes[-1].op == "switch" else ()
     yield from dict.fromkeys(n for n in (*numbers, *switches) if -1 <= n < 2 ** (bits - 1))

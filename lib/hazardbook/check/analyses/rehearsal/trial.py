@@ -99,7 +99,9 @@ class Trial:
             return seen._replace(doubt=GUESS)  # it has lost a race with the store
         for store in plan.stores:
             bases = plan.addresses.bases([store])
-            if any(not isinstance(b, Variable) or plan.layout.starts.get(b) == start for b in bases):
+            if any(
+                not isinstance(b, Variable) or plan.layout.starts.get(b) == start for b in bases
+            ):
                 doubt |= run.doubt_of_reaching(store) | values[store.guard or 0][1]
                 doubt |= min(values[store.operands[0]][1], DATA)
         return seen._replace(doubt=doubt)
@@ -128,7 +130,7 @@ def find_cast(plan: Plan, candidates: list[list[Shape]], nodes: set[Node]) -> Ca
     plan.subjects = nodes
     plan.need_the_usual()
     several_warps = (each for each in others if each[0] * each[1] * each[2] > 32)
-    for run in Trial(plan, next(iter(full), None) or next(several_warps, (32, 1, 1))).runs:
+    for run in Trial(plan, [*full, *several_warps, (32, 1, 1)][0]).runs:
         if nodes <= run.reached.keys():
             return Cast(run.launch, run.reached)
     return None

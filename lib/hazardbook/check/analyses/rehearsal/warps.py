@@ -16,7 +16,7 @@ from hazardbook.check.ir.ssa import Node, Value
 
 ALL_LANES = 2**WARP - 1
 LANES = np.arange(WARP)
-FOLDS = {"add": np.add, "min": np.minimum, "max": np.maximum}
+FOLDS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 FOLDS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 Waiting = Mapping[Node, Number]  # the threads at each instruction
 
@@ -52,7 +52,9 @@ class Warps:
         node = next(iter(waiting))
         operation = node.effect
         assert isinstance(operation, WarpOperation)
-        present = np.logical_or.reduce(list(waiting.values())) if len(waiting) > 1 else waiting[node]
+        present = (
+            np.logical_or.reduce(list(waiting.values())) if len(waiting) > 1 else waiting[node]
+        )
         masks, doubt = self._masks(waiting)
         here, alive = ballot(present), ballot(live)
         whole = not masks.ndim and masks == ALL_LANES
@@ -76,7 +78,9 @@ class Warps:
             return Meeting(threads, (lowest, doubt), None)
         data, data_doubt = self._operand(waiting, 1)
         result = _collective(node, operation, np.broadcast_to(data, len(live)), members)
-        return Meeting(threads, (members, GUESS) if result is None else (result, doubt | data_doubt), None)
+        return Meeting(
+            threads, (members, GUESS) if result is None else (result, doubt | data_doubt), None
+        )
 
     def _operand(self, waiting: Waiting, n: int) -> Known:
         (node, _), *others = waiting.items()
@@ -103,7 +107,9 @@ class Warps:
                 masks = np.where(threads, ballot(threads), masks)
         return masks, doubt
 
-    def _shuffle(self, waiting: Waiting, how: str, threads: Number, members: Number, doubt: int) -> Meeting:
+    def _shuffle(
+        self, waiting: Waiting, how: str, threads: Number, members: Number, doubt: int
+    ) -> Meeting:
         (lanes, lane_doubt), (clamp, _) = self._operand(waiting, 2), self._operand(waiting, 3)
         named, in_range = source_lanes(how, self._lane, lanes, clamp)
         lanes = np.where(in_range, named, self._lane)
@@ -121,7 +127,9 @@ class Warps:
                 node = next(node for node, at in waiting.items() if at[thread])
                 return Sighting("no-source", node, thread, None, int(sources[thread]), doubt=doubt)
 
-            marks = np.where(missing, self._garbage.new(missing, describe), 0 if marks is None else marks)
+            marks = np.where(
+                missing, self._garbage.new(missing, describe), 0 if marks is None else marks
+            )
         return Meeting(threads, result, marks)
 
     def absentees(self, node: Node, threads: Number, elsewhere: Waiting) -> Iterator[Sighting]:
@@ -132,7 +140,9 @@ class Warps:
             awaited = masks & ballot(there) * threads
             if other is node:  # they came, but with another mask
                 theirs = masks.reshape(-1, 1, WARP) != masks.reshape(-1, WARP, 1)
-                awaited = awaited & np.packbits(theirs, axis=2, bitorder="little").view("<u4").ravel()
+                awaited = (
+                    awaited & np.packbits(theirs, axis=2, bitorder="little").view("<u4").ravel()
+                )
             if awaited.any():
                 thread = int((awaited != 0).argmax())
                 lanes = int(awaited[thread])
@@ -142,7 +152,9 @@ class Warps:
                 return
 
 
-def _collective(node: Node, operation: WarpOperation, data: Number, members: Number) -> Number | None:
+def _collective(
+    node: Node, operation: WarpOperation, data: Number, members: Number
+) -> Number | None:
     if operation.kind == "vote":
         yes = ballot(data != 0) & members
         answers = {"all": yes == members, "any": yes != 0, "uni": (yes == members) | (yes == 0)}

@@ -67,7 +67,9 @@ def _agreed(plan: Plan, trials: list[Trial], guessed: bool) -> Rehearsal:
         if all(trial.found for trial in rivals):
             everywhere = all(seen.key in trial.found for trial in rivals)
             agreed = sure and everywhere and not (guessed and fewest)
-            always = all(seen.key in t.found for t in trials if seen.ends & plan.subjects <= t.reached)
+            always = all(
+                seen.key in t.found for t in trials if seen.ends & plan.subjects <= t.reached
+            )
             if always or not (guessed and fewest):
                 witnesses.append(Witness(seen, launch, agreed, guessed))
     if not witnesses and any(trial.found for trial in likely):

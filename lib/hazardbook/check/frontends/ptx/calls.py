@@ -3,7 +3,16 @@
 import math
 import re
 
-from hazardbook.check.frontends.ptx.lowering import JUMP, LABEL, MOVE, OPAQUE, OWN, Lowering, address, elements
+from hazardbook.check.frontends.ptx.lowering import (
+    JUMP,
+    LABEL,
+    MOVE,
+    OPAQUE,
+    OWN,
+    Lowering,
+    address,
+    elements,
+)
 from hazardbook.check.frontends.ptx.syntax import NAME, Function, Module, Statement
 from hazardbook.check.ir.effects import Access, Variable
 from hazardbook.check.ir.instructions import Form, NotUnderstood, Program, Type

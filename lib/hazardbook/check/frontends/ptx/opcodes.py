@@ -155,7 +155,11 @@ def _access(opcode: Opcode) -> Access:
         width=0 if "bulk" in opcode else max(opcode.types[0].bits // 8, 1),
         order=order,
         scope=opcode.among(SCOPES, "sys" if order == "volatile" else "gpu"),
-        cache="non-coherent" if opcode.name == "ldu" or "nc" in opcode else "l2" if past_l1 else "l1",
+        cache="non-coherent"
+        if opcode.name == "ldu" or "nc" in opcode
+        else "l2"
+        if past_l1
+        else "l1",
         update=update,
     )
 

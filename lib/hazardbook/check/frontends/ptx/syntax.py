@@ -33,7 +33,9 @@ _ASSERTION = re.compile(
     r"\{\s*+(?:(?:\.reg|\.param|st\.param)[^;{}]*+;\s*+)*+call(?:\.uni)?\s+__assertfail\b[^;]*+;\s*\}"
 )
 _NUMBERED = (re.compile(r"\$L__BB\d+_"), re.compile(r"__local_depot\d+"))
-_LINE_INFORMATION = re.compile(r"(?:\.loc\s+|inlined_at )(\d{1,9})|\$L__(?:info_string|tmp|func_\w+?)\d+")
+_LINE_INFORMATION = re.compile(
+    r"(?:\.loc\s+|inlined_at )(\d{1,9})|\$L__(?:info_string|tmp|func_\w+?)\d+"
+)
 MOST_PLACES = 64
 
 

@@ -80,7 +80,8 @@ def slurm():
         start("munged", "--foreground", "--force", f"--socket={home}/munge", *files)
         wait_for((home / "munge").exists)
         start("slurmctld", "-D")
-        start("slurmd", "-D", "-N", "localhost")
+        # On one core, a job runs its notebooks in turn.
+        start("taskset", "-c", str(min(os.sched_getaffinity(0))), "slurmd", "-D", "-N", "localhost")
         wait_for(lambda: ask(environment, "sinfo", "--format=%T") == "idle")
         yield environment
 

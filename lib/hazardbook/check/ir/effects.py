@@ -42,6 +42,11 @@ class Access:
         return self.order != "weak"
 
     @property
+    def overwrites(self) -> bool:
+        """Does what it leaves owe nothing to what was there?"""
+        return self.writes and self.update in ("", "exch")
+
+    @property
     def acquires(self) -> bool:
         return self.order in ("acquire", "acq_rel")
 

@@ -11,6 +11,7 @@ from hazardbook.check.ir.ssa import Node
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
 COUNT = "Count all the threads that arrive or wait, and give each group an id of its own."
+WAIT = "Wait for the other side between two arrivals."
 WHAT = {
     "no-such-id": ("{thread} uses barrier {detail}.", f"A block has only the ids 0 to {IDS - 1}."),
     "surplus": (
@@ -21,10 +22,9 @@ WHAT = {
         "{thread} here and {other} at {there} give one barrier different counts: {detail}.",
         COUNT,
     ),
-    "twice": (
-        "{thread} arrives again before the round that began at {there} is complete.",
-        "Wait for the other side between two arrivals.",
-    ),
+    "twice": ("{thread} arrives again before the round that began at {there} is complete.", WAIT),
+    "early": ("{thread} may arrive again before the round that began at {there} is over.", WAIT),
+    "unarrived": ("{thread} waits at the cluster's barrier, but has not arrived at it.", ""),
     "short": ("{thread} waits for ever: this barrier needs {detail}.", COUNT),
     "deserted": (
         "{thread} may wait for ever: this barrier needs {detail}, as the rest have exited.",
@@ -45,7 +45,7 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
                 sentence += " {other} waits at {there} instead."
             if isinstance(seen.node.effect, Barrier) and seen.node.effect.cluster:
                 fix = "Every thread of the cluster that has not exited must arrive."
-            yield told(witness, sentence, fix, sure=seen.kind != "deserted")
+            yield told(witness, sentence, fix, sure=seen.kind not in ("deserted", "early"))
     yield from unreached(kernel, is_named)
 
 

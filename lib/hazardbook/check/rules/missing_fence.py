@@ -17,6 +17,8 @@ from hazardbook.check.ir.flow import reachable
 from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule
 
+LOCKS = ("cas", "exch")
+
 
 class Signal(NamedTuple):
     node: Node
@@ -29,7 +31,9 @@ def check(kernel: Kernel) -> Iterator[Hit]:
     if not any(node.access.writes and node.access.strong for node in kernel.code.accesses):
         return
     writes = kernel.in_global_memory(reads=False)
-    signals = {s.node: s for node in writes if node.access.strong and (s := _signal(kernel, node))}
+    locks = {location(p) for wait in kernel.waits for p in wait.polls if p.access.update in LOCKS}
+    suspects = (node for node in writes if node.access.strong or locks and location(node) in locks)
+    signals = {signal.node: signal for node in suspects if (signal := _signal(kernel, node))}
     payloads, reported = set(writes) - signals.keys(), set()
     for signal in signals.values():
         if (flag := frozenset(kernel.addresses.bases([signal.node]))) in reported:
@@ -52,7 +56,7 @@ def _signal(kernel: Kernel, node: Node) -> Signal | None:
     if node in polls:
         return None
     if receivers := [poll for poll in polls if bases([poll]) & bases([node])]:
-        locks = [poll for poll in receivers if poll.access.update in ("cas", "exch")]
+        locks = [poll for poll in receivers if poll.access.update in LOCKS]
         return Signal(node, "unlock" if locks else "flag", _read_after(kernel, receivers), locks)
     if takes_a_ticket(node) and _finds_the_last(kernel, node):
         return Signal(node, "ticket", _read_after(kernel, [node]))

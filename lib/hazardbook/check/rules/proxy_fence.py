@@ -1,7 +1,8 @@
 """Ordinary accesses and the TMA unit's, to the same memory, with no proxy fence between."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
+from hazardbook.check.analyses.addresses import Base
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following
 from hazardbook.check.ir.effects import Fence
@@ -34,6 +35,12 @@ def _map_fence(node: Node, *, acquires: bool) -> bool:
     return isinstance(fence, Fence) and fence.proxy == "tensormap" and fence.acquires == acquires
 
 
+def _may_be_alike(these: Set[Base], those: Set[Base]) -> bool:
+    """A pointer that was loaded may be any."""
+    unknown = not (these and those) or any(isinstance(base, Node) for base in these | those)
+    return unknown or bool(these & those)
+
+
 def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
     bases = kernel.addresses.bases
     uses = [
@@ -42,7 +49,7 @@ def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
     uses = [use for use in uses if kernel.addresses.space(use) == "global"]
     if not uses:
         return
-    acquired = set(following(n for n in kernel.code.effects if _map_fence(n, acquires=True)))
+    acquires = [node for node in kernel.code.effects if _map_fence(node, acquires=True)]
     writes, reported = kernel.in_global_memory(reads=False), set()
     for use in uses:
         if (own := frozenset(bases([use]))) in reported:
@@ -63,7 +70,7 @@ def _maps_in_global_memory(kernel: Kernel) -> Iterator[Hit]:
                 "contents. Put fence.proxy.tensormap with .release after the write, and with "
                 ".acquire before this use.",
             )
-        elif use not in acquired:
+        elif use not in following(n for n in acquires if _may_be_alike(bases([n]), own)):
             reported.add(own)
             yield Hit(
                 "warning",

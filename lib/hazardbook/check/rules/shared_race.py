@@ -14,6 +14,13 @@ FIXES = {
     "converged": "A shuffle or vote between them orders no memory: add __syncwarp().",
     "in-flight": "Wait for the copy first.",
 }
+LAPPED = {
+    "lapped": (
+        "{thread} arrives at this mbarrier again before any thread has waited for its last phase, "
+        "so what it guards may be refilled while it is read.",
+        "Wait until the readers have released it.",
+    )
+}
 
 
 def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
@@ -29,6 +36,8 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
         if not ends & covered:
             yield _hit(witness, seen.other)
         covered |= ends
+    for witness in witnessed(kernel, LAPPED)[: not covered]:
+        yield told(witness, *LAPPED["lapped"], sure=False)
     yield from unreached(kernel, lambda node: isinstance(node.effect, Access))
     if kernel.rehearsal.lost_track:
         yield Unjudged("some of its shared addresses or conditions are not worked out")

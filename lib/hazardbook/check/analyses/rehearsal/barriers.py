@@ -43,6 +43,7 @@ class Barriers:
         self._rounds: dict[int, _Round] = {}
         self._last: dict[int, tuple[_Round, int]] = {}  # each one's last round, and when it opened
         self._cluster_clock: Number = 0
+        self._in_the_cluster = live & False  # arrived at its barrier, and yet to wait
         self._threads = int(live.sum())
 
     def arrive(self, node: Node, threads: Number) -> None:
@@ -66,8 +67,12 @@ class Barriers:
     def _in_cluster(self, node: Node, effect: Barrier, threads: Number) -> None:
         """The cluster's other blocks are taken to do as this one does."""
         if effect.arrives:
+            self._in_the_cluster |= threads
             self._join(node, effect, CLUSTER, 0, threads, EXACT)
             return
+        if (unarrived := threads & ~self._in_the_cluster).any():
+            self._report(Sighting("unarrived", node, int(unarrived.argmax())))
+        self._in_the_cluster &= ~threads
         current = self._rounds.get(CLUSTER)
         early = threads & current.arrived if current else threads & False
         if current and early.any():
@@ -98,42 +103,40 @@ class Barriers:
         else:
             current.clock = np.maximum(current.clock, self._clocks.release(threads))
             self._resume(node, threads, None)
-        if count:
-            self._refuse_outsiders(node, name, threads)
-            if (come := self._counted(current)) > count:
-                current.arrived = before if before.any() else threads
-                self._fail(
-                    "surplus", node, threads, current, f"{come} threads, and its count is {count}"
-                )
+        self._check_turn(node, name, count or whole, threads)
+        if count and (come := self._counted(current)) > count:
+            current.arrived = before if before.any() else threads
+            self._fail(
+                "surplus", node, threads, current, f"{come} threads, and its count is {count}"
+            )
         self._open_if_full(name)
 
-    def _refuse_outsiders(self, node: Node, name: int, threads: Number) -> None:
-        """Nothing kept these threads from arriving in the last round, in place of some that did."""
+    def _check_turn(self, node: Node, name: int, count: int, threads: Number) -> None:
+        """Did anything keep these threads from arriving before the last round had opened?"""
         earlier, opened = self._last.get(name, (None, 0))
-        if not (earlier and earlier.count and earlier.waiting):
+        if not (earlier and earlier.count):
             return
-        waiters = np.logical_or.reduce(list(earlier.waiting.values()))
-        if (threads & earlier.arrived).any() or self._clocks.release(threads)[
-            waiters
-        ].max() >= opened:
+        waiters = np.logical_or.reduce([threads & False, *earlier.waiting.values()])
+        knowing, free = waiters if earlier.waiting else earlier.arrived, threads & ~waiters
+        if not free.any() or self._clocks.release(free)[knowing].max() >= opened:
             return
-        come = f"{earlier.count + int(threads.sum())} threads, and its count is {earlier.count}"
-        self._fail("surplus", node, threads, earlier, come)
+        if (again := free & earlier.arrived).any():
+            self._report(self._sighting("early", node, again, earlier, ""))
+        elif count != earlier.count:
+            self._fail("unequal", node, free, earlier, f"{count} against {earlier.count}")
+        elif not (threads & earlier.arrived).any():
+            come = f"{count + int(threads.sum())} threads, and its count is {count}"
+            self._fail("surplus", node, threads, earlier, come)
 
     def _fail(self, kind: str, node: Node, threads: Number, current: _Round, detail: str) -> None:
-        other = int(np.argmax(current.waiting.get(current.first, current.arrived)))
-        self._report(
-            Sighting(
-                kind,
-                node,
-                int(threads.nonzero()[0][-1]),
-                current.first,
-                other,
-                detail,
-                current.doubt,
-            )
-        )
+        self._report(self._sighting(kind, node, threads, current, detail))
         raise Abandoned("it misuses a barrier")
+
+    @staticmethod
+    def _sighting(kind: str, node: Node, threads: Number, current: _Round, detail: str) -> Sighting:
+        thread = int(threads.nonzero()[0][-1])
+        other = int(np.argmax(current.waiting.get(current.first, True) & current.arrived))
+        return Sighting(kind, node, thread, current.first, other, detail, current.doubt)
 
     def _counted(self, current: _Round) -> int:
         """A warp counts in full once all of its live threads have arrived."""

@@ -88,12 +88,14 @@ class Garbage:
         )
 
     def _through_memory(self, node: Node, touch: Touch, active: Number) -> None:
-        if node.op == "load":
+        if node.op in ("load", "atomic") and not node.access.overwrites:
             found = self.born.get(node)
             if self._stored and (held := self._cells[touch.cells]).any():
                 found = np.zeros(len(active), np.int64) if found is None else found
                 np.maximum.at(found, touch.threads, held)
             self.assign(node, found, active)
+            if node.op == "atomic" and found is not None:
+                self._cells[touch.cells], self._stored = found[touch.threads], True
         elif node.access.writes:
             stored = self.marks.get(node.operands[-1]) if node.op == "store" else None
             if stored is not None or self._stored:

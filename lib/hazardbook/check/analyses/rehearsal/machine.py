@@ -42,7 +42,7 @@ class Machine:
         threads = len(self.inputs.index)
         self.clocks = Clocks(threads)
         self.memory = Memory(plan, self.clocks, threads, report)
-        self.phases = Phases(self.clocks, self.memory)
+        self.phases = Phases(self.clocks, self.memory, report)
         self.garbage = Garbage(plan, self.values, report)
         self._at_fence: Number | None = None  # a clock of what threads knew at their last fence
         self._has_fenced = np.zeros(threads, bool)
@@ -80,7 +80,7 @@ class Machine:
                 return self._access(node, active)
             case Phase(action=action):
                 address, count, size = (values[operand] for operand in node.operands)
-                return self.phases.act(action, address, count[0], size[0], active), EXACT
+                return self.phases.act(node, action, address, count[0], size[0], active), EXACT
             case CopyGroup(completion=completion, waits=False):
                 self.memory.commit(completion, active)
             case CopyGroup(completion=completion):
@@ -149,10 +149,10 @@ class Machine:
             return self._guess(node) if needed else None
         touch, writers = found
         self.garbage.touches[node] = touch
+        if node.op != "matrix" and not node.access.overwrites and writers.min() == UNWRITTEN:
+            self._unset(touch, writers, len(active))
         if not node.access.writes:
             memory.load(touch, writers)
-            if node.op == "load" and writers.min() == UNWRITTEN:
-                self._unset(touch, writers, len(active))
             return memory.value(touch, len(active)) if needed else None
         given = [self.values[value] for value in node.operands[1:]]
         computed = needed or all(isinstance(value, int) for value in node.operands[1:])

@@ -75,7 +75,7 @@ class Memory:
         return (Touch(node, cells, threads, doubt, guard_doubt), writers) if len(cells) else None
 
     def blur(self, node: Node) -> None:
-        if node.access.writes:
+        if node.access.overwrites:
             starts = self._plan.layout.starts
             bases = self._plan.addresses.bases([node])
             named = [starts[b] for b in bases if isinstance(b, Variable) and b in starts]

@@ -1,5 +1,6 @@
 """mbarriers: counting arrivals and bytes until a phase completes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,8 @@ from hazardbook.check.analyses.rehearsal.arithmetic import Number
 from hazardbook.check.analyses.rehearsal.clocks import Clocks
 from hazardbook.check.analyses.rehearsal.launch import Known
 from hazardbook.check.analyses.rehearsal.memory import Copy, Memory
-from hazardbook.check.analyses.rehearsal.sightings import GUESS, Abandoned
+from hazardbook.check.analyses.rehearsal.sightings import GUESS, Abandoned, Sighting
+from hazardbook.check.ir.ssa import Node
 
 
 @dataclass
@@ -18,6 +20,7 @@ class _Counter:
     owed_bytes: int = 0
     by_descriptor: bool = False  # whether a copy of unknown size counts towards the bytes
     phase: int = 0
+    unseen: bool = False  # whether no thread has waited for the last phase
     gathered: Number = 0  # the clock of this phase's arrivals
     copies: list[Copy] = field(default_factory=list)
     completed: Number = 0  # the clock of the phases before
@@ -25,13 +28,13 @@ class _Counter:
 
 
 class Phases:
-    def __init__(self, clocks: Clocks, memory: Memory) -> None:
-        self._clocks, self._memory = clocks, memory
+    def __init__(self, clocks: Clocks, memory: Memory, report: Callable[[Sighting], None]) -> None:
+        self._clocks, self._memory, self._report = clocks, memory, report
         self._counters: dict[int, _Counter] = {}
         self.arrivals = 0
 
     def act(
-        self, action: str, address: Known, count: Number, size: Number, threads: Number
+        self, node: Node, action: str, address: Known, count: Number, size: Number, threads: Number
     ) -> Number:
         """Returns each thread's token, which is the phase in which it arrived."""
         tokens = np.zeros(len(threads), np.int64)
@@ -49,6 +52,8 @@ class Phases:
                 counter.copies += self._memory.copies_by(these)
             if not counter.pending and action != "expect":
                 self._complete(counter)
+            if counter.unseen and action == "arrive":
+                self._report(Sighting("lapped", node, int(these.argmax()), doubt=address[1]))
             tokens[these] = counter.phase
             counter.owed_bytes += expected
             counter.gathered = np.maximum(counter.gathered, self._clocks.release(these))
@@ -83,6 +88,7 @@ class Phases:
             )
             if these.any() and counter.phase:
                 self._clocks.acquire(these, counter.completed)
+                counter.unseen = False
                 while counter.landed:
                     self._memory.land(counter.landed.pop())
             passed |= these
@@ -98,7 +104,7 @@ class Phases:
             self._complete(counter)
 
     def _complete(self, counter: _Counter) -> None:
-        counter.phase += 1
+        counter.phase, counter.unseen = counter.phase + 1, True
         counter.completed = np.maximum(counter.completed, counter.gathered)
         counter.landed += counter.copies
         counter.pending, counter.owed_bytes = counter.expected, 0

@@ -208,12 +208,16 @@ class Plan:
                     break
         return self._ways_out[block]
 
+    def widths(self, variable: Variable) -> set[int]:
+        """Those in which single threads read or write it."""
+        own = (node for node in self.shared if variable in self.addresses.bases([node]))
+        return {node.access.width for node in own if node.op in ("load", "store", "atomic")} - {0}
+
     def word(self, address: int) -> str:
         """Such as "tile[32]", or "byte 130 of tile" where its elements' size is not plain."""
         start, _, variable = self.layout.at(address)
-        name = variable.short_name
-        own = (node for node in self.shared if variable in self.addresses.bases([node]))
-        widths = {node.access.width for node in own if node.op in ("load", "store", "atomic")}
-        if len(widths) != 1 or not (width := widths.pop()):
+        name, widths = variable.short_name, self.widths(variable)
+        if len(widths) != 1:
             return f"byte {address - start} of {name}"
+        width = widths.pop()
         return name if variable.size == width else f"{name}[{(address - start) // width}]"

@@ -9,7 +9,8 @@ from hazardbook.check.ir.instructions import Shape
 
 MOST_THREADS = 1024
 USUAL_SIZES = (256, 128, 64, 512, 1024)
-USUAL_TILES = ((16, 16), (32, 8), (1, 256), (32, 32), (32, 4), (8, 8), (32, 16), (32, 2), (16, 8))
+USUAL_TILES = [(16, 16), (32, 8), (1, 256), (32, 32), (32, 4), (8, 8), (32, 16), (32, 2)]
+USUAL_TILES += [(16, 8), (16, 4)]
 USUAL_BRICKS = ((8, 8, 4), (32, 4, 2), (8, 8, 8), (4, 4, 4))
 USUAL_WIDTHS = (WARP, 16, 64, 8, 128, 4, 256, 1)
 
@@ -52,4 +53,7 @@ def _sizes(plan: Plan, hints: Sequence[int]) -> list[int]:
     hinted = [size for size in hints if size % WARP == 0 or size in lanes]
     # With no barrier, a kernel may well be meant for one warp.
     sizes = [*hinted[:2], *named[::-1], *[WARP] * (not counts), *USUAL_SIZES, *[384] * bool(named)]
-    return [size for size in sizes if 0 < size <= MOST_THREADS]
+    # An array with an element for each thread, or for each warp, gives away an unusual size.
+    lengths = [v.size // max(plan.widths(v), default=1) for *_, v in plan.layout.extents]
+    sizes += [n if n >= WARP else n * WARP for n in lengths if n & (n - 1)][:2]
+    return [n for n in sizes if 0 < n <= MOST_THREADS and (n % WARP == 0 or n in lanes)]

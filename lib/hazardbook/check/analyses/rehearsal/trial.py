@@ -97,7 +97,7 @@ class Trial:
             return seen._replace(doubt=GUESS)
         if any(seen.node in each.ends for each in run.sightings.values() if each.kind != "unset"):
             return seen._replace(doubt=GUESS)  # it has lost a race with the store
-        for store in plan.stores:
+        for store in (node for node in plan.stores if node.access.overwrites):
             bases = plan.addresses.bases([store])
             if any(
                 not isinstance(b, Variable) or plan.layout.starts.get(b) == start for b in bases
@@ -105,6 +105,13 @@ class Trial:
                 doubt |= run.doubt_of_reaching(store) | values[store.guard or 0][1]
                 doubt |= min(values[store.operands[0]][1], DATA)
         return seen._replace(doubt=doubt)
+
+    def shows(self, seen: Sighting) -> bool:
+        """The same two accesses may race within a warp in one shape, and across warps in another."""
+        return any(found.seen.ends == seen.ends for found in self.found.values())
+
+    def has(self, kind: str) -> bool:
+        return any(found.seen.kind == kind for found in self.found.values())
 
     @cached_property
     def misfits(self) -> int:

@@ -8,7 +8,7 @@ from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.analyses.rehearsal.sightings import DATA, GUESS, Sighting
 from hazardbook.check.analyses.rehearsal.trial import Trial
 from hazardbook.check.ir.instructions import Shape
-from hazardbook.check.ir.ssa import Node
+from hazardbook.check.ir.ssa import Node, slice_of
 
 
 class Witness(NamedTuple):
@@ -60,21 +60,21 @@ def _agreed(plan: Plan, trials: list[Trial], guessed: bool) -> Rehearsal:
     """Where the shape is a guess, a kernel is at fault only if every likely shape shows one."""
     fewest = min(trial.misfits for trial in trials)
     likely = [trial for trial in trials if trial.misfits == fewest]
-    best = min(likely, key=lambda trial: (-len(trial.reached), len(trial.found)))
-    witnesses = []
+    best = min(likely, key=_implausibility)
+    fits, witnesses = not (guessed and fewest), []
     for seen, launch, sure in best.found.values():
-        rivals = [trial for trial in likely if seen.ends & plan.subjects <= trial.reached]
-        if all(trial.found for trial in rivals):
-            everywhere = all(seen.key in trial.found for trial in rivals)
-            agreed = sure and everywhere and not (guessed and fewest)
-            always = all(
-                seen.key in t.found for t in trials if seen.ends & plan.subjects <= t.reached
-            )
-            if always or not (guessed and fewest):
-                witnesses.append(Witness(seen, launch, agreed, guessed))
-    if not witnesses and any(trial.found for trial in likely):
-        why = "whether it is right depends on the block's shape, which is not stated"
-        return Rehearsal((), plan.subjects, why)
+        able = [trial for trial in trials if seen.ends & plan.subjects <= trial.reached]
+        rivals = [trial for trial in able if trial in likely]
+        if all(t.found for t in rivals) and (fits or all(t.shows(seen) for t in able)):
+            agreed = sure and fits and all(trial.shows(seen) for trial in rivals)
+            witnesses.append(Witness(seen, launch, agreed, guessed))
+    if not witnesses and (faulty := next((trial for trial in likely if trial.found), None)):
+        for seen, launch, _ in faulty.found.values():
+            if seen.node.op == "warp" and _follows_the_block(plan, seen.node):
+                witnesses.append(Witness(seen, launch, False, guessed))
+        if not witnesses:
+            why = "whether it is right depends on the block's shape, which is not stated"
+            return Rehearsal((), plan.subjects, why)
     unfinished = (run.unfinished for run in best.runs if run.unfinished)
     why = next(unfinished, "no launch that was tried reaches all of it")
     lost = any(
@@ -83,3 +83,14 @@ def _agreed(plan: Plan, trials: list[Trial], guessed: bool) -> Rehearsal:
         for run in best.runs
     )
     return Rehearsal(witnesses, plan.subjects - best.reached, why, lost, best.blurred)
+
+
+def _implausibility(trial: Trial) -> tuple[int, ...]:
+    return trial.has("unset"), -len(trial.reached), trial.has("lockstep"), len(trial.found)
+
+
+def _follows_the_block(plan: Plan, node: Node) -> bool:
+    """Code under `threadIdx.x < blockDim.x / 32` is meant for more than one size."""
+    branches = (branch for branch, _ in plan.reach.conditions(node.block))
+    made_of = ({n.op for n in slice_of([branch])} for branch in branches)
+    return any("ntid.x" in ops and not ops & {"ctaid.x", "parameter", "phi"} for ops in made_of)

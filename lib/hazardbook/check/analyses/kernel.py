@@ -8,7 +8,7 @@ from hazardbook.check.analyses.addresses import Addresses
 from hazardbook.check.analyses.divergence import Divergence
 from hazardbook.check.analyses.partings import block_barriers, find_partings
 from hazardbook.check.analyses.reach import Reach
-from hazardbook.check.analyses.rehearsal import Cast, Rehearsal, find_cast, rehearse
+from hazardbook.check.analyses.rehearsal import Cast, Rehearsal, find_casts, rehearse
 from hazardbook.check.analyses.rehearsal.plan import Plan, is_named
 from hazardbook.check.analyses.rehearsal.shapes import MOST_THREADS, likely_shapes
 from hazardbook.check.analyses.splits import Split, find_splits
@@ -62,9 +62,9 @@ class Kernel:
             return Rehearsal()
         return rehearse(plan := self._plan(), self._shapes(plan))
 
-    def cast(self, nodes: set[ssa.Node]) -> Cast | None:
-        """Which threads run these instructions, in a launch that reaches them all."""
-        return find_cast(plan := self._plan(), self._shapes(plan), nodes)
+    def casts(self, nodes: set[ssa.Node]) -> list[Cast]:
+        """Which threads run these instructions, in each launch that reaches them all."""
+        return find_casts(plan := self._plan(), self._shapes(plan), nodes)
 
     def _is_rehearsed(self, node: ssa.Node) -> bool:
         shared = isinstance(node.effect, Access) and self.addresses.may_be_shared(node)

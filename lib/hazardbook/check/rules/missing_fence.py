@@ -57,6 +57,8 @@ def _signal(kernel: Kernel, node: Node) -> Signal | None:
         return None
     if receivers := [poll for poll in polls if bases([poll]) & bases([node])]:
         locks = [poll for poll in receivers if poll.access.update in LOCKS]
+        if locks and node.users:
+            return None  # it updates something that the lock guards
         return Signal(node, "unlock" if locks else "flag", _read_after(kernel, receivers), locks)
     if takes_a_ticket(node) and _finds_the_last(kernel, node):
         return Signal(node, "ticket", _read_after(kernel, [node]))
@@ -144,26 +146,36 @@ def _unreleased(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | No
 def _premature(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | None:
     """A leader sends the signal, while threads that it has not waited for may still be writing."""
     node = signal.node
-    if node.guard is None and not any(
-        _picks_threads(b) for b, _ in kernel.reach.conditions(node.block)
-    ):
+    if not (picks := _picks(kernel, node)) and node.guard is None:
         return None
     since = _since(signal, lambda each: each.op in ("barrier", "phase"))
     unmet = _payload(kernel, signal, [n for n in since if n in payloads and n.guard is None])
-    if not unmet or not (cast := kernel.cast({node, unmet[0]})):
+    # What is written under the same tests is the senders' own.
+    if not (data := next((n for n in unmet if not picks or picks - _picks(kernel, n)), None)):
         return None
-    senders = cast.threads[node]
-    if unmet[0] not in _since(signal, lambda each: each.op == "warp"):
-        senders = senders.reshape(-1, WARP).any(axis=1).repeat(WARP)  # each speaks for its warp
-    if not (late := cast.threads[unmet[0]] & ~senders).any():
+    casts = kernel.casts({node, data})
+    by_warp = data not in _since(signal, lambda each: each.op == "warp")
+    what = f"may still be writing the data at {data.where}. Put a barrier between them."
+    for launch, threads in casts:
+        senders = threads[node]
+        if by_warp:  # each speaks for its warp
+            senders = senders.reshape(-1, WARP).any(axis=1).repeat(WARP)
+        if (late := threads[data] & ~senders).any():
+            sender, writer = (launch.thread(int(each.argmax())) for each in (threads[node], late))
+            sure = signal.read_after is not None or _releases(node)
+            message = f"{sender} sends this {signal.name} while {writer} {what}"
+            return Hit("error" if sure else "warning", node, message)
+    if by_warp or any(cast.launch.is_round for cast in casts):
         return None
-    sender, writer = (cast.launch.thread(int(each.argmax())) for each in (cast.threads[node], late))
-    return Hit(
-        "error" if signal.read_after is not None or _releases(node) else "warning",
-        node,
-        f"{sender} sends this {signal.name} while {writer} may still be writing the data at "
-        f"{unmet[0].where}. Put a barrier between them.",
-    )
+    if any(test.form.mode & {"eq", "ne"} for test in _picks(kernel, data)):
+        return None
+    return Hit("warning", node, f"a few threads send this {signal.name} while others {what}")
+
+
+def _picks(kernel: Kernel, node: Node) -> set[Node]:
+    """The tests by which some threads are picked to run it."""
+    branches = (branch for branch, _ in kernel.reach.conditions(node.block))
+    return {test for branch in branches if _picks_threads(branch) for test in branch.inputs}
 
 
 def _picks_threads(branch: Node) -> bool:

@@ -82,7 +82,8 @@ def _after_a_wait(kernel: Kernel) -> Iterator[Hit]:
         # A fence on some paths may be on all that a thread can really take.
         fenced = set(following(filter(_acquires, unordered), this_pass=True))
         ahead = [load for load in loads if load.block.order > wait.loop.header.order]
-        sure = [n for n in ahead if n not in fenced and kernel.addresses.space(n) == "global"]
+        named = (n for n in ahead if not any(isinstance(base, Node) for base in bases([n])))
+        sure = [n for n in named if n not in fenced and kernel.addresses.space(n) == "global"]
         yield Hit(
             "error" if sure else "warning",
             (sure or loads)[0],

@@ -40,7 +40,8 @@ def likely_shapes(plan: Plan, most: int | None, hints: Sequence[int]) -> list[li
         usual = [(x, y, 1) for x, y in (*named[:2], *tiles) if WARP <= x * y <= MOST_THREADS]
     if not most or most > MOST_THREADS:
         return [[], list(dict.fromkeys(usual))]
-    widths = [x for x in USUAL_WIDTHS if most % x == 0 and x < most and not flat] + [most]
+    narrower = [x for x in USUAL_WIDTHS if most % x == 0 and x < most]
+    widths = [most, *narrower[: 2 * ("tid.y" in ops)]] if flat else [*narrower, most]
     full: list[Shape] = [(x, most // x, 1) if "tid.y" in ops else (x, 1, most // x) for x in widths]
     return [full, [shape for shape in dict.fromkeys(usual) if math.prod(shape) < most]]
 

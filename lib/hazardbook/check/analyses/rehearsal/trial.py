@@ -1,11 +1,12 @@
 """All the runs with one shape of block: choosing their launches, and what they saw between them."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from hazardbook.check.analyses.rehearsal.arithmetic import Number
-from hazardbook.check.analyses.rehearsal.launch import Launch, launches
+from hazardbook.check.analyses.rehearsal.launch import WARP, Launch, launches
 from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.analyses.rehearsal.run import Run
 from hazardbook.check.analyses.rehearsal.sightings import DATA, EXACT, GUESS, INPUT, Sighting
@@ -30,6 +31,7 @@ class Trial:
         self._plan, self._steps = plan, 0
         self.runs: list[Run] = []  # those that the kernel can be meant for
         self.reached: set[Node] = set()
+        self._reached_in_vain: set[Node] = set()
         self.refusal, self.blurred = "", False
         self._tried: set[object] = set()
         first = self._add(next(usual := launches(shape)))
@@ -52,6 +54,7 @@ class Trial:
         self._steps += run.machine.steps + TO_START_A_RUN
         if run.illegal:
             self.refusal = run.illegal
+            self._reached_in_vain.update(run.reached)
         else:
             self.runs.append(run)
             self.reached.update(run.reached)
@@ -87,13 +90,19 @@ class Trial:
                 if len(pairs) < chances or not any(each.is_round for _, each in pairs):
                     continue
             plain = launch.is_round and not (seen.by_address and len(pairs) < 2)
-            yield Found(seen, launch, seen.doubt == EXACT or (seen.doubt == INPUT and plain))
+            # Callers often promise the sizes that fill an array, and none that avoid a race.
+            plain = plain and seen.doubt == INPUT and seen.kind != "unset"
+            yield Found(seen, launch, seen.doubt == EXACT or plain)
 
     def _with_unset_doubt(self, seen: Sighting, run: Run) -> Sighting:
         """A word is as surely unset as the stores to its variable are surely skipped."""
         plan, values, start, doubt = self._plan, run.machine.values, seen.other_thread, seen.doubt
         if start in run.machine.memory.blurred or plan.is_written_unseen:
             self.blurred = True
+            return seen._replace(doubt=GUESS)
+        forced = seen.by_address and run.launch.changed
+        if forced or (doubt and not any(each.launch.is_round for each in self.runs)):
+            self.blurred = True  # its arguments have limits that are not known
             return seen._replace(doubt=GUESS)
         if any(seen.node in each.ends for each in run.sightings.values() if each.kind != "unset"):
             return seen._replace(doubt=GUESS)  # it has lost a race with the store
@@ -119,6 +128,7 @@ class Trial:
         plain = [f.seen for f in self.found.values() if f.launch.is_round and f.seen.doubt <= INPUT]
         return sum(
             [
+                bool(self._reached_in_vain - self.reached),
                 any(run.machine.memory.reads_outside for run in self.runs if run.launch.is_round),
                 any(seen.kind == "unset" for seen in plain),
                 any(seen.kind in BARRIER_FAULTS for seen in plain),
@@ -132,12 +142,10 @@ class Cast(NamedTuple):
     threads: dict[Node, Number]
 
 
-def find_cast(plan: Plan, candidates: list[list[Shape]], nodes: set[Node]) -> Cast | None:
+def find_casts(plan: Plan, candidates: list[list[Shape]], nodes: set[Node]) -> list[Cast]:
     full, others = candidates
     plan.subjects = nodes
     plan.need_the_usual()
-    several_warps = (each for each in others if each[0] * each[1] * each[2] > 32)
-    for run in Trial(plan, [*full, *several_warps, (32, 1, 1)][0]).runs:
-        if nodes <= run.reached.keys():
-            return Cast(run.launch, run.reached)
-    return None
+    several_warps = (each for each in others if math.prod(each) > WARP)
+    runs = Trial(plan, [*full, *several_warps, (WARP, 1, 1)][0]).runs
+    return [Cast(run.launch, run.reached) for run in runs if nodes <= run.reached.keys()]

@@ -37,5 +37,7 @@ class Example(NamedTuple):
 EXAMPLES = [
     Example(path.stem, *found)
     for path in sorted(FOLDER.glob("*.cu"))
-    for found in re.findall(r"(?m)^// (pair|broken|sound): (.*)\n((?:(?!// \w+: ).*\n)*)", path.read_text())
+    for found in re.findall(
+        r"(?m)^// (pair|broken|sound): (.*)\n((?:(?!// \w+: ).*\n)*)", path.read_text()
+    )
 ]

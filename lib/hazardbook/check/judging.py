@@ -43,6 +43,7 @@ def judge(
                 remarks.setdefault((rule.id, said.severity, remark.place or said.node), remark)
             else:
                 unjudged.setdefault(rule.id, said.reason)
+    kernel.code.close()
     return Verdict(list(remarks.values()), unjudged)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from functools import cached_property
 
-from hazardbook.check.analyses.addresses import Addresses
+from hazardbook.check.analyses.addresses import Addresses, Base
 from hazardbook.check.analyses.divergence import Divergence
 from hazardbook.check.analyses.partings import block_barriers, find_partings
 from hazardbook.check.analyses.reach import Reach
@@ -55,6 +55,14 @@ class Kernel:
     def waits(self) -> list[Wait]:
         """Those on global memory."""
         return find_waits(self.code, self.addresses, GLOBAL)
+
+    @cached_property
+    def loads_from(self) -> dict[Base, list[ssa.Node]]:
+        found: dict[Base, list[ssa.Node]] = {}
+        for load in (node for node in self.code.accesses if node.op == "load"):
+            for base in self.addresses.bases([load]):
+                found.setdefault(base, []).append(load)
+        return found
 
     @cached_property
     def rehearsal(self) -> Rehearsal:

@@ -83,6 +83,15 @@ class Code:
     def having(self, effect: type) -> list[Node]:
         return [node for node in self.effects if isinstance(node.effect, effect)]
 
+    def close(self) -> None:
+        """Undo its cycles, which the garbage collector would take far longer over."""
+        for node in self.nodes:
+            del node.operands, node.users
+        for block in self.blocks:
+            del block.nodes, block.targets, block.successors, block.predecessors, block.loops
+        for kept in (self.nodes, self.blocks, self.effects, self.accesses):
+            kept.clear()
+
 
 def slice_of(starts: Iterable[Node], within: Callable[[Node], bool] | None = None) -> set[Node]:
     """`starts` and everything that they are computed from, as far as `within` allows."""

@@ -32,7 +32,7 @@ def check(kernel: Kernel) -> Iterator[Hit]:
         return
     writes = kernel.in_global_memory(reads=False)
     locks = {location(p) for wait in kernel.waits for p in wait.polls if p.access.update in LOCKS}
-    suspects = (node for node in writes if node.access.strong or locks and location(node) in locks)
+    suspects = (node for node in writes if node.access.strong or (locks and location(node) in locks))
     signals = {signal.node: signal for node in suspects if (signal := _signal(kernel, node))}
     payloads, reported = set(writes) - signals.keys(), set()
     for signal in signals.values():
@@ -87,11 +87,8 @@ def _finds_the_last(kernel: Kernel, ticket: Node) -> bool:
     stored = [
         node for node in uses if node.op == "store" and kernel.addresses.space(node) == "shared"
     ]
-    slots = kernel.addresses.bases(stored)
-    reloads = [
-        n for n in kernel.code.accesses if n.op == "load" and slots & kernel.addresses.bases([n])
-    ]
-    uses |= {user for load in reloads for user in load.users}
+    for slot in kernel.addresses.bases(stored):
+        uses |= {user for load in kernel.loads_from.get(slot, ()) for user in load.users}
     return any(_tests_for_the_last(node) for node in uses if node.op == "setp")
 
 

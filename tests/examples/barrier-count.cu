@@ -1,37 +1,37 @@
-// pair: a count beyond the block
+// error: a count beyond the block
 x[t] = 1; named_sync(1, OR(256, 128)); y[t] = x[0];
-// pair: a count that is no multiple of 32
+// error: a count that is no multiple of 32
 if (t < 64) { x[t] = 1; named_sync(1, OR(48, 64)); y[t] = x[0]; }
-// pair: an id beyond the last
+// error: an id beyond the last
 x[t] = 1; named_sync(OR(16, 15), 128); y[t] = x[0];
-// pair: an id computed beyond the last
+// error: an id computed beyond the last
 x[t] = 1; named_sync(OR(13, 12) + warp, 32); y[t] = x[t ^ 1];
-// pair: more threads than the count
+// error: more threads than the count
 s[t] = x[t]; named_sync(1, OR(64, 128)); y[t] = s[t ^ 32];
-// pair: fewer threads than the count
+// error: fewer threads than the count
 if (t < 64) { s[t] = x[t]; named_sync(1, OR(96, 64)); y[t] = s[t ^ 32]; }
 SYNC;
-// pair: two groups with one id
+// error: two groups with one id
 s[t] = x[t]; named_sync(OR(1, 1 + t / 64), 64); y[t] = s[t ^ 32];
-// pair: two roles with one id
+// error: two roles with one id
 if (t < 64) { s[t] = x[t]; named_sync(1, 64); y[t] = s[t ^ 32]; }
 else { x[t + 128] = n; named_sync(OR(1, 2), 64); y[t] = x[192]; }
-// pair: a role that uses the id of __syncthreads
+// error: a role that uses the id of __syncthreads
 if (t < 64) { s[t] = x[t]; named_sync(OR(0, 1), 64); y[t] = s[t ^ 32]; }
 SYNC; x[t] = y[0];
-// pair: each side counts only itself
+// error: each side counts only itself
 if (t < 32) { s[t] = x[t]; named_arrive(1, OR(32, 128)); } else { named_sync(1, OR(96, 128)); y[t] = s[lane]; }
-// pair: the sides use different ids
+// error: the sides use different ids
 if (t < 64) { s[t] = x[t]; named_arrive(1, 128); } else { named_sync(OR(2, 1), 128); y[t] = s[t - 64]; }
 SYNC;
-// pair: a producer that arrives twice
+// warning: a producer that arrives twice
 for (int i = 0; i < n; ++i)
   if (t < 64) { x[i * 64 + t] = i; named_arrive(1, 128); FIX(named_sync(2, 128);) }
   else { named_sync(1, 128); y[t] += x[i * 64]; FIX(named_arrive(2, 128);) }
-// pair: a cluster's barrier in one warp
+// error: a cluster's barrier in one warp
 if (OR(warp == 0, true)) { x[t] = 1; cluster_sync(); }
 SYNC; y[t] = x[0];
-// pair: a cluster's wait with no arrival
+// error: a cluster's wait with no arrival
 x[t] = 1; FIX(ASM("barrier.cluster.arrive;" ::);) ASM("barrier.cluster.wait;" ::); y[t] = x[0];
 
 // sound: the count is of those that arrive and those that wait

@@ -1,17 +1,17 @@
-// pair: a load above the wait
+// warning: a load above the wait
 FIX(await_predecessor();) int v = x[t]; OR(await_predecessor(),); y[t] = v;
-// pair: a length that decides an early return
+// warning: a length that decides an early return
 FIX(await_predecessor();) if (t >= *x) return;
 await_predecessor(); y[t] = 1;
-// pair: a copy started above the wait
+// warning: a copy started above the wait
 FIX(await_predecessor();) copy(s + t, x + t); commit(); await_predecessor(); await_copies<0>(); y[t] = s[t];
-// pair: a counter taken above the wait
+// warning: a counter taken above the wait
 FIX(await_predecessor();) int job = atomicAdd(x, 1); await_predecessor(); y[job] = 1;
-// pair: a wait in one role only
+// warning: a wait in one role only
 if (warp == 0) { await_predecessor(); y[t] = x[t]; } else { FIX(await_predecessor();) y[t] = x[t] * n; }
-// pair: a wait at the end of the first pass
+// warning: a wait at the end of the first pass
 FIX(await_predecessor();) ROLLED for (int i = 0; i < n; ++i) { y[i] = x[i]; await_predecessor(); }
-// pair: a non-coherent load below the wait
+// warning: a non-coherent load below the wait
 await_predecessor(); y[t] = OR(__ldg(x + t), x[t]);
 
 // sound: no wait, so no overlap

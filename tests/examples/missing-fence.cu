@@ -1,45 +1,45 @@
-// pair: a volatile flag
+// warning: a volatile flag
 if (t == 0) { x[blockIdx.x] = n; FIX(__threadfence();) flag[blockIdx.x] = 1; }
-// pair: a flag set by an exchange
+// warning: a flag set by an exchange
 if (t == 0) { x[blockIdx.x] = n; FIX(__threadfence();) atomicExch(y + blockIdx.x, 1); }
-// pair: a fence after the flag
+// warning: a fence after the flag
 if (t == 0) { x[blockIdx.x] = n; FIX(__threadfence();) *flag = 1; __threadfence(); }
-// pair: a fence for the block only
+// warning: a fence for the block only
 if (t == 0) { x[blockIdx.x] = n; OR(__threadfence_block(), __threadfence()); *flag = 1; }
-// pair: a barrier and no fence
+// warning: a barrier and no fence
 x[t] = n; FIX(__threadfence();) SYNC; if (t == 0) flag[blockIdx.x] = 1;
-// pair: a fence and no barrier
+// warning: a fence and no barrier
 x[t] = n; __threadfence(); FIX(SYNC;) if (t == 0) flag[blockIdx.x] = 1;
-// pair: a release and no barrier
+// error: a release and no barrier
 for (int i = t; i < n; i += 128) x[i] = i;
 FIX(SYNC;) if (t == 0) release(y, 1);
-// pair: a lane that speaks for its warp
+// error: a lane that speaks for its warp
 x[t] = n; FIX(__syncwarp();) if (lane == 0) release(y + warp, 1);
-// pair: a warp's barrier where the block wrote
+// error: a warp's barrier where the block wrote
 x[t] = n; OR(__syncwarp(), SYNC); if (t == 0) release(y, 1);
-// pair: the last block's ticket
+// error: the last block's ticket
 if (t == 0) { x[blockIdx.x] = n; FIX(__threadfence();) s[0] = atomicInc((u32*)y, gridDim.x) == gridDim.x - 1; }
 SYNC; if (s[0]) { __threadfence(); y[t + 1] = x[t]; }
-// pair: a ticket taken before the block has written
+// error: a ticket taken before the block has written
 x[blockIdx.x * 128 + t] = n; __threadfence(); FIX(SYNC;)
 if (t == 0) s[0] = atomicAdd(y, 1);
 SYNC; if (s[0] == gridDim.x - 1) { __threadfence(); y[t + 1] = x[t]; }
-// pair: a count down to the last
+// error: a count down to the last
 if (t == 0) { x[blockIdx.x] = n; FIX(__threadfence();) if (atomicSub(y, 1) == 1) { __threadfence(); y[1] = x[0] + x[1]; } }
-// pair: an unlock
+// error: an unlock
 if (t == 0) { while (atomicCAS(y, 0, 1)) {} __threadfence(); x[0] += n; FIX(__threadfence();) atomicExch(y, 0); }
-// pair: an unlock by a plain store
+// error: an unlock by a plain store
 if (t == 0) { while (atomicCAS(y, 0, 1)) {} __threadfence(); x[0] += n; OR(*y = 0, release(y, 0)); }
-// pair: a barrier for the grid
+// error: a barrier for the grid
 x[blockIdx.x * 128 + t] = n; SYNC;
 if (t == 0) { FIX(__threadfence();) atomicAdd(y, 1); while (acquire(y) < gridDim.x) {} }
 SYNC; flag[t] = x[t];
-// pair: a chain of blocks
+// error: a chain of blocks
 if (t == 0) {
   while (blockIdx.x && !acquire(y + blockIdx.x - 1)) {}
   x[blockIdx.x + 1] = x[blockIdx.x] + n; FIX(__threadfence();) atomicExch(y + blockIdx.x, 1);
 }
-// pair: a write between the fence and the flag
+// warning: a write between the fence and the flag
 if (t == 0) { x[0] = n; __threadfence(); x[1] = n; FIX(__threadfence();) *flag = 1; }
 
 // sound: a leader's fence after a barrier covers the block

@@ -29,11 +29,13 @@ template <int LEFT> INLINE void await_copies() { ASM("cp.async.wait_group %0;" :
 
 INLINE void init(u64* b, int n) { ASM("mbarrier.init.shared.b64 [%0], %1;" :: "r"(at(b)), "r"(n)); }
 INLINE void arrive(u64* b) { ASM("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(at(b))); }
-INLINE void await(u64* b, int parity) {
-  for (int done = 0; !done;)
-    ASM("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-        : "=r"(done) : "r"(at(b)), "r"(parity));
+INLINE bool has_passed(u64* b, int parity) {
+  int done;
+  ASM("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+      : "=r"(done) : "r"(at(b)), "r"(parity));
+  return done;
 }
+INLINE void await(u64* b, int parity) { while (!has_passed(b, parity)) {} }
 
 INLINE void proxy_fence() { ASM("fence.proxy.async;" ::); }
 INLINE void bulk_load(int* to, const int* from, int bytes, u64* b) {

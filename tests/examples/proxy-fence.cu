@@ -1,42 +1,42 @@
-// pair: a bulk store of what threads wrote
+// error: a bulk store of what threads wrote
 s[t] = x[t]; FIX(proxy_fence();) SYNC; if (t == 0) { bulk_store(y, s, 512); await_stores(); }
-// pair: an ordinary fence in its place
+// error: an ordinary fence in its place
 s[t] = x[t]; OR(__threadfence(), proxy_fence()); SYNC; if (t == 0) { bulk_store(y, s, 512); await_stores(); }
-// pair: a fence before the writes
+// error: a fence before the writes
 proxy_fence(); s[t] = x[t]; FIX(proxy_fence();) SYNC; if (t == 0) { bulk_store(y, s, 512); await_stores(); }
-// pair: a fence in one warp only
+// error: a fence in one warp only
 s[t] = x[t]; if (OR(warp == 0, true)) proxy_fence();
 SYNC; if (t == 0) { bulk_store(y, s, 512); await_stores(); }
-// pair: a fence on the first pass only
+// error: a fence on the first pass only
 for (int i = 0; i < n; ++i) {
   s[t] = x[t] + i; if (OR(i == 0, true)) proxy_fence();
   SYNC; if (t == 0) { bulk_store(y + i * 128, s, 512); await_stores(); }
   SYNC;
 }
-// pair: a row for each warp
+// error: a row for each warp
 s[t] = x[t]; FIX(proxy_fence();) __syncwarp(); if (lane == 0) { bulk_store(y + t, s + t, 128); await_stores(); }
-// pair: a load changed in place and stored
+// error: a load changed in place and stored
 if (t == 0) { init(full, 1); proxy_fence(); bulk_load(s, x, 512, full); }
 SYNC; await(full, 0); s[t] *= 2; FIX(proxy_fence();) SYNC;
 if (t == 0) { bulk_store(y, s, 512); await_stores(); }
-// pair: a bulk load over zeros
+// error: a bulk load over zeros
 if (t == 0) { init(full, 1); proxy_fence(); }
 SYNC; s[t] = 0; FIX(proxy_fence();) SYNC; if (t == 0) bulk_load(s, x, 256, full);
 await(full, 0); y[t] = s[t];
-// pair: a bulk load over what threads read
+// warning: a bulk load over what threads read
 if (t == 0) { init(full, 1); proxy_fence(); }
 SYNC;
 for (int i = 0; i < n; ++i) {
   if (t == 0) bulk_load(s, x + i * 128, 512, full);
   await(full, i & 1); y[t] += s[t]; FIX(proxy_fence();) SYNC;
 }
-// pair: a map from the host
+// warning: a map from the host
 FIX(acquire_map((Map*)x);) fetch((Map*)x);
-// pair: a map edited with no release
+// error: a map edited with no release
 point_map((Map*)x, y); FIX(release_map();) acquire_map((Map*)x); fetch((Map*)x);
-// pair: a map edited with no acquire
+// error: a map edited with no acquire
 point_map((Map*)x, y); release_map(); FIX(acquire_map((Map*)x);) fetch((Map*)x);
-// pair: one of two maps acquired
+// warning: one of two maps acquired
 acquire_map((Map*)x); FIX(acquire_map((Map*)y);) fetch((Map*)x); fetch((Map*)y);
 
 // sound: the leader fences after the barrier

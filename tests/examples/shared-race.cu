@@ -1,12 +1,12 @@
-// pair: no barrier after a write
+// error: no barrier after a write
 s[t] = x[t]; FIX(SYNC;) y[t] = s[127 - t];
-// pair: a leader's broadcast
+// error: a leader's broadcast
 if (t == 0) s[0] = x[blockIdx.x]; FIX(SYNC;) y[t] = s[0];
-// pair: a tile refilled on the next pass
+// error: a tile refilled on the next pass
 int sum = 0;
 for (int i = 0; i < n; ++i) { s[t] = x[i * 128 + t]; SYNC; sum += s[t ^ 77]; FIX(SYNC;) }
 y[t] = sum;
-// pair: a tile of a ragged array
+// error: a tile of a ragged array
 int sum = 0;
 for (int base = 0; base < n; base += 128) {
   if (base + t < n) s[t] = x[base + t];
@@ -15,136 +15,136 @@ for (int base = 0; base < n; base += 128) {
   FIX(SYNC;)
 }
 y[t] = sum;
-// pair: a scan in place
+// error: a scan in place
 s[t] = x[t]; SYNC;
 for (int d = 1; d < 128; d *= 2) { int v = t >= d ? s[t - d] : 0; FIX(SYNC;) s[t] += v; SYNC; }
 y[t] = s[t];
-// pair: a tree with one barrier outside its loop
+// error: a tree with one barrier outside its loop
 s[t] = x[t]; SYNC;
 for (int k = blockDim.x / 2; k; k /= 2) { if (t < k) s[t] += s[t + k]; FIX(SYNC;) }
 SYNC; if (t == 0) *y = s[0];
-// pair: a volatile tail that trusts lockstep
+// error: a volatile tail that trusts lockstep
 volatile int* v = s; v[t] = x[t]; SYNC;
 if (t < 32) for (int k = 32; k; k /= 2) { int a = v[t] + v[t + k]; FIX(__syncwarp();) v[t] = a; FIX(__syncwarp();) }
 if (t == 0) *y = v[0];
-// pair: an exchange within each warp
+// error: an exchange within each warp
 s[t] = x[t]; FIX(__syncwarp();) y[t] = s[t ^ 1];
-// pair: __syncwarp where warps exchange
+// error: __syncwarp where warps exchange
 s[t] = x[t]; OR(__syncwarp(), SYNC); y[t] = s[t ^ 32];
-// pair: __syncwarp for half of a warp
+// error: __syncwarp for half of a warp
 s[t] = x[t]; __syncwarp(OR(lane < 16 ? 0xffffu : 0xffff0000u, ~0u)); y[t] = s[t ^ 16];
-// pair: a fence is no barrier
+// error: a fence is no barrier
 s[t] = x[t]; OR(__threadfence_block(), SYNC); y[t] = s[127 - t];
-// pair: scratch used by two reductions
+// error: scratch used by two reductions
 auto total = [&](int v) {
   v = warp_sum(v); FIX(SYNC;)
   if (lane == 0) s[warp] = v;
   SYNC; return warp_sum(lane < 4 ? s[lane] : 0);
 };
 int mean = total(x[t]) / 128; y[t] = total((x[t] - mean) * (x[t] - mean));
-// pair: a histogram cleared too late
+// error: a histogram cleared too late
 s[t] = 0; FIX(SYNC;) atomicAdd(s + (t * 7 & 127), x[t]); SYNC; y[t] = s[t];
-// pair: a histogram read too early
+// warning: a histogram read too early
 s[t] = 0; SYNC; atomicAdd(s + (x[t] & 127), 1); FIX(SYNC;) y[t] = s[t];
-// pair: a sum with no atomic
+// error: a sum with no atomic
 if (t == 0) s[0] = 0;
 SYNC; OR(s[0] += x[t], atomicAdd(s, x[t])); SYNC; y[t] = s[0];
-// pair: every warp writes one slot
+// error: every warp writes one slot
 int v = warp_sum(x[t]); if (lane == 0) s[OR(0, warp)] = v;
 SYNC; y[t] = s[0];
-// pair: a flag cleared while it is tested
+// error: a flag cleared while it is tested
 do {
   FIX(SYNC;) if (t == 0) s[0] = 0;
   SYNC; if (x[t] > 1) { x[t] /= 2; s[0] = 1; }
   SYNC;
 } while (s[0]);
-// pair: a queue's head moved on while it is read
+// error: a queue's head moved on while it is read
 for (;;) {
   if (t == 0) s[0] = atomicAdd(y, 1);
   SYNC; int job = s[0]; FIX(SYNC;)
   if (job >= n) break;
   x[job * 128 + t] += 1;
 }
-// pair: a halo
+// error: a halo
 s[t + 1] = x[t]; if (t == 0) s[0] = 0;
 SYNC; if (t == 0) s[129] = 0;
 FIX(SYNC;) y[t] = s[t] + s[t + 2];
-// pair: two views of memory that is sized at launch
+// error: two views of memory that is sized at launch
 int* a = dynamic; short* b = (short*)(dynamic + OR(64, 128));
 a[t] = x[t]; b[t] = t; SYNC; y[t] = a[127 - t] + b[127 - t];
-// pair: a union's members
+// error: a union's members
 s[t] = x[t]; SYNC; int v = s[127 - t]; FIX(SYNC;) ((char*)s)[t] = v; SYNC; y[t] = ((char*)s)[t ^ 64];
-// pair: vectors written and words read
+// error: vectors written and words read
 if (t < 64) ((int4*)s)[t] = ((int4*)x)[t];
 FIX(SYNC;) y[t] = s[t + 128];
-// pair: a barrier that only some launches have
+// error: a barrier that only some launches have
 s[t] = x[t]; if (OR(n > 1000, true)) SYNC;
 y[t] = s[127 - t];
-// pair: a race that only a large argument reaches
+// error: a race that only a large argument reaches
 if (n > 5000) { s[t] = x[t]; FIX(SYNC;) y[t] = s[127 - t]; }
-// pair: a race in the last block only
+// error: a race in the last block only
 if (blockIdx.x == gridDim.x - 1) { s[t] = x[t]; FIX(SYNC;) y[t] = s[127 - t]; }
-// pair: two buffers and a third pass
+// error: two buffers and a third pass
 int sum = 0;
 ROLLED for (int i = 0; i < n; ++i) {
   s[OR(i / 2 % 2, i % 2) * 128 + t] = x[i * 128 + t]; SYNC; sum += s[OR(i / 2 % 2, i % 2) * 128 + 127 - t];
 }
 y[t] = sum;
-// pair: a copy that nobody waits for
+// error: a copy that nobody waits for
 copy(s + t, x + t); commit(); FIX(await_copies<0>();) SYNC; y[t] = s[127 - t];
-// pair: a copy that was never committed
+// error: a copy that was never committed
 copy(s + t, x + t); FIX(commit();) await_copies<0>(); SYNC; y[t] = s[127 - t];
-// pair: a wait for one's own copies only
+// error: a wait for one's own copies only
 copy(s + t, x + t); commit(); await_copies<0>(); FIX(SYNC;) y[t] = s[127 - t];
-// pair: a pipeline that waits for one group too few
+// error: a pipeline that waits for one group too few
 int sum = 0; copy(s + t, x + t); commit();
 for (int i = 1; i < n; ++i) {
   copy(s + i % 2 * 128 + t, x + i * 128 + t); commit(); await_copies<OR(2, 1)>(); SYNC;
   sum += s[(i - 1) % 2 * 128 + 127 - t]; SYNC;
 }
 await_copies<0>(); y[t] = sum;
-// pair: a pipeline that refills a stage too soon
+// error: a pipeline that refills a stage too soon
 int sum = 0; copy(s + t, x + t); commit();
 for (int i = 1; i < n; ++i) {
   copy(s + i % 2 * 128 + t, x + i * 128 + t); commit(); await_copies<1>(); SYNC;
   sum += s[(i - 1) % 2 * 128 + 127 - t]; FIX(SYNC;)
 }
 await_copies<0>(); y[t] = sum;
-// pair: a named barrier for each half
+// error: a named barrier for each half
 s[t] = x[t]; named_sync(1 + t / 64, 64); y[t] = s[t ^ OR(64, 32)];
-// pair: a write after the arrival
+// error: a write after the arrival
 if (t < 64) { FIX(s[t] = x[t];) named_arrive(1, 128); OR(s[t] = x[t],); }
 else { named_sync(1, 128); y[t] = s[t - 64]; }
-// pair: an mbarrier that is not waited for
+// error: an mbarrier that is not waited for
 if (t == 0) init(full, 128);
 SYNC; s[t] = x[t]; arrive(full); FIX(await(full, 0);) y[t] = s[127 - t];
-// pair: an mbarrier at which a leader arrives for all
+// error: an mbarrier at which a leader arrives for all
 if (t == 0) init(full, 1);
 SYNC; s[t] = x[t]; FIX(SYNC;) if (t == 0) arrive(full);
 await(full, 0); y[t] = s[127 - t];
-// pair: a producer that does not wait for its consumers
+// warning: a producer that does not wait for its consumers
 if (t == 0) { init(full, 32); init(empty, 96); }
 SYNC; int sum = 0;
 for (int i = 0; i < 4; ++i)
   if (warp == 0) { s[t] = x[i * 32 + t]; arrive(full); FIX(await(empty, i & 1);) }
   else { await(full, i & 1); sum += s[lane]; arrive(empty); }
 y[t] = sum;
-// pair: a bulk load that is read at once
+// error: a bulk load that is read at once
 if (t == 0) { init(full, 1); proxy_fence(); bulk_load(s, x, 512, full); }
 SYNC; FIX(await(full, 0);) y[t] = s[t]; await(full, 0);
-// pair: a bulk store whose source is overwritten
+// error: a bulk store whose source is overwritten
 for (int i = 0; i < n; ++i) {
   s[t] = x[t] + i; proxy_fence(); SYNC;
   if (t == 0) { bulk_store(y + i * 128, s, 512); FIX(await_stores();) }
   SYNC;
 }
 await_stores();
-// pair: a block of any size, no bounds
+// error: a block of any size, no bounds
 dynamic[t] = x[t]; FIX(SYNC;) y[t] = dynamic[blockDim.x - 1 - t];
-// pair: a transpose, no bounds
+// error: a transpose, no bounds
 int(*tile)[17] = (int(*)[17])dynamic;
 tile[threadIdx.y][t] = x[threadIdx.y * n + t]; FIX(SYNC;) y[threadIdx.y * n + t] = tile[t][threadIdx.y];
-// pair: a matrix product, no bounds
+// error: a matrix product, no bounds
 __shared__ int a[16][16], b[16][16]; int row = threadIdx.y, sum = 0;
 for (int k0 = 0; k0 < n; k0 += 16) {
   a[row][t] = x[row * n + k0 + t]; b[row][t] = x[(k0 + row) * n + t]; SYNC;
@@ -152,12 +152,12 @@ for (int k0 = 0; k0 < n; k0 += 16) {
   FIX(SYNC;)
 }
 y[row * n + t] = sum;
-// pair: a table filled by a strided loop, no bounds
+// error: a table filled by a strided loop, no bounds
 for (int i = t; i < n; i += blockDim.x) dynamic[i] = x[i];
 FIX(SYNC;) int sum = 0;
 for (int i = 0; i < n; ++i) sum += dynamic[i] * t;
 y[t] = sum;
-// pair: a bitonic sort
+// warning: a bitonic sort
 s[t] = x[t]; SYNC;
 ROLLED for (int k = 2; k <= 128; k *= 2) { ROLLED for (int j = k / 2; j; j /= 2) {
   int other = t ^ j;

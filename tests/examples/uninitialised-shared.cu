@@ -1,42 +1,42 @@
-// pair: a tile's tail
+// warning: a tile's tail
 if (t < n) s[t] = x[t]; FIX(else s[t] = 0;)
 SYNC; for (int k = 64; k; k /= 2) { if (t < k) s[t] += s[t + k]; SYNC; }
 if (t == 0) *y = s[0];
-// pair: a tile's tail times zero
+// warning: a tile's tail times zero
 float* tile = (float*)s; if (t < n) tile[t] = x[t]; FIX(else tile[t] = 0;)
 SYNC; float sum = 0;
 for (int k = 0; k < 128; ++k) sum += tile[k] * (k < n ? y[k] : 0.f);
 ((float*)x)[t] = sum;
-// pair: more slots read than there are warps
+// error: more slots read than there are warps
 int v = warp_sum(x[t]); if (lane == 0) s[warp] = v;
 SYNC; y[t] = warp_sum(OR(true, lane < 4) ? s[lane] : 0);
-// pair: the same, with a slot for each warp of the largest block
+// error: the same, with a slot for each warp of the largest block
 __shared__ int slots[32]; int v = warp_sum(x[t]); if (lane == 0) slots[warp] = v;
 SYNC; y[t] = warp_sum(OR(true, lane < blockDim.x / 32) ? slots[lane] : 0);
-// pair: a counter that is never cleared
+// error: a counter that is never cleared
 FIX(if (t == 0) s[0] = 0; SYNC;) atomicAdd(s, x[t]); SYNC; y[t] = s[0];
-// pair: half of a histogram cleared
+// error: half of a histogram cleared
 s[t] = 0; FIX(s[t + 128] = 0;) SYNC; atomicAdd(s + (x[t] & 255), 1); SYNC; y[t] = s[t] + s[t + 128];
-// pair: an accumulator
+// warning: an accumulator
 FIX(s[t] = 0;) for (int i = 0; i < n; ++i) s[t] += x[i * 128 + t];
 SYNC; y[t] = s[127 - t];
-// pair: one halo missing
+// error: one halo missing
 s[t + 1] = x[t]; if (t == 0) s[0] = 0; FIX(if (t == 127) s[129] = 0;)
 SYNC; y[t] = s[t] + s[t + 2];
-// pair: warps that leave before they write
+// warning: warps that leave before they write
 if (warp >= n) { FIX(if (lane == 0) s[warp] = 0;) return; }
 int v = warp_sum(x[t]); if (lane == 0) s[warp] = v;
 SYNC; if (t == 0) *y = s[0] + s[1] + s[2] + s[3];
-// pair: a word that only a match sets
+// warning: a word that only a match sets
 FIX(if (t == 0) s[0] = -1; SYNC;) if (t == n) s[0] = x[t];
 SYNC; y[t] = s[0];
-// pair: a flag that is raised and never lowered
+// warning: a flag that is raised and never lowered
 FIX(if (t == 0) s[0] = 0; SYNC;) if (x[t] > n) s[0] = n;
 SYNC; y[t] = s[0];
-// pair: set in the first block only
+// warning: set in the first block only
 if (t == 0 && OR(blockIdx.x == 0, true)) s[0] = x[0];
 SYNC; y[t] = s[0] + x[t];
-// pair: a copy of the tail skipped
+// warning: a copy of the tail skipped
 if (t < n) copy(s + t, x + t); FIX(else s[t] = 0;)
 commit(); await_copies<0>(); SYNC; y[t] = s[127 - t];
 

@@ -1,52 +1,52 @@
-// pair: a count where a mask belongs
+// error: a count where a mask belongs
 y[t] = __shfl_sync(OR(32, ~0u), x[t], 0);
-// pair: a mask of seven digits
+// error: a mask of seven digits
 y[t] = __ballot_sync(OR(0xfffffff, 0xffffffff), x[t] > 0);
-// pair: the lower half's mask in both halves
+// error: the lower half's mask in both halves
 y[t] = __shfl_xor_sync(0xffffu << OR(0, (lane & 16)), x[t], 1, 16);
-// pair: __syncwarp with the mask 1
+// error: __syncwarp with the mask 1
 x[t] = n; __syncwarp(OR(1, ~0u)); y[t] = x[t ^ 1];
-// pair: a reduction that omits its own lanes
+// error: a reduction that omits its own lanes
 y[t] = __reduce_add_sync(OR(0xffff, ~0u), x[t]);
-// pair: a match that omits its own lanes
+// error: a match that omits its own lanes
 y[t] = __match_any_sync(OR(0xff, ~0u), x[t]);
-// pair: a full mask in a branch, before a barrier
+// error: a full mask in a branch, before a barrier
 int v = x[t]; if (lane < 16) v += __shfl_xor_sync(OR(~0u, 0xffff), v, 1);
 SYNC; y[t] = v;
-// pair: a full mask in a branch, before another warp operation
+// error: a full mask in a branch, before another warp operation
 int v = x[t]; if (lane % 2) v = __any_sync(OR(~0u, 0xaaaaaaaa), v);
 y[t] = __shfl_sync(~0u, v, 1);
-// pair: a full mask in a loop that some lanes leave early
+// warning: a full mask in a loop that some lanes leave early
 int sum = 0;
 for (int i = t; i - OR(0, lane) < n; i += 128) sum += __popc(__ballot_sync(~0u, i < n && x[i]));
 SYNC; y[t] = sum;
-// pair: a full mask under a condition on data
+// warning: a full mask under a condition on data
 int v = x[t]; u32 mask = __ballot_sync(~0u, v > 9);
 if (v > 9) v = __reduce_max_sync(OR(~0u, mask), v);
 SYNC; y[t] = v;
-// pair: a sum over lanes that have exited
+// warning: a sum over lanes that have exited
 if (OR(t >= n, false)) return;
 int v = t < n ? x[t] : 0;
 for (int d = 16; d; d /= 2) v += __shfl_down_sync(~0u, v, d);
 if (lane == 0) atomicAdd(y, v);
-// pair: a sum over lanes outside a ballot
+// warning: a sum over lanes outside a ballot
 u32 mask = __ballot_sync(~0u, t < n);
 if (t < n) {
   int v = x[t];
   for (int d = 16; d; d /= 2) { int other = __shfl_down_sync(mask, v, d); if (OR(true, t + d < n)) v += other; }
   if (lane == 0) atomicAdd(y, v);
 }
-// pair: a broadcast from a lane outside the mask
+// error: a broadcast from a lane outside the mask
 if (lane >= 16) y[t] = __shfl_sync(0xffff0000, x[t], OR(0, 16));
-// pair: a butterfly wider than its lanes
+// error: a butterfly wider than its lanes
 if (t < 4) { int v = x[t]; for (int d = OR(16, 2); d; d /= 2) v += __shfl_xor_sync(0xf, v, d); y[t] = v; }
-// pair: two masks for one meeting
+// error: two masks for one meeting
 y[t] = __shfl_sync(lane < 16 ? OR(0xffffu, ~0u) : ~0u, x[t], 0); SYNC;
-// pair: a last warp that is not full, block of 48
+// error: a last warp that is not full, block of 48
 int v = x[t];
 for (int d = 16; d; d /= 2) { int other = __shfl_down_sync(~0u, v, d); if (OR(true, t + d < 48)) v += other; }
 if (lane == 0) atomicAdd(y, v);
-// pair: the second stage of a reduction, no bounds
+// warning: the second stage of a reduction, no bounds
 int v = warp_sum(x[t]); if (lane == 0) s[warp] = v;
 SYNC;
 if (t < OR(blockDim.x / 32, 32)) { v = warp_sum(t < blockDim.x / 32 ? s[t] : 0); if (t == 0) s[32] = v; }

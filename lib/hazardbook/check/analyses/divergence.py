@@ -63,10 +63,22 @@ class Divergence:
 
     def may_vary(self, branch: Node) -> bool:
         """Also true where it turns on timing, or on a value that has been through the stack."""
-        return bool(self._values.get(branch, UNIFORM).bits)
+        return bool(self._values.get(branch, UNIFORM).bits) and not self._is_dead(branch.block)
 
     def splits_warps(self, branch: Node) -> bool:
         return bool(self._values.get(branch, UNIFORM).bits & (self._within_a_warp | TIMING))
+
+    def _is_dead(self, block: Block) -> bool:
+        """Does it take a turn that no thread of such a block takes?"""
+        for branch, side in self._reach.conditions(block):
+            truth = self._values.get(branch, UNIFORM).known
+            if (
+                branch.op == "branch"
+                and truth in (0, 1)
+                and branch.block.targets[not truth] != side
+            ):
+                return True
+        return False
 
     def _lane_bits(self, threads: int) -> int:
         """The bits that can differ within a warp."""
@@ -198,6 +210,8 @@ class Divergence:
                 return Spread(int(op == "or")) if int(op == "or") in (a.known, b.known) else None
             case "and" if known:
                 return self._masked(a, known)
+            case "xor" if 0 < known < 2**16 and form.type.kind != "pred":
+                return spread.flipped(a, known, shape)
             case "rem" if known > 1 and not known & (known - 1):
                 return self._masked(a, known - 1)
             case "bfe" if c and c.known and 0 <= known < 32 and 0 < c.known < 32:
@@ -212,6 +226,8 @@ class Divergence:
 
     def _masked(self, a: Spread, mask: int) -> Spread:
         value = spread.masked(a, mask, self._shape)
+        if value.bits and mask < 0 and not ~mask & -mask:
+            return spread.rounded(a, -mask, self._shape)
         if value.bits and 0 < mask < 2**16 and not mask & (mask + 1):
             return Spread(slack=mask, bits=value.bits)
         return value

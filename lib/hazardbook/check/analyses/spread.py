@@ -102,6 +102,18 @@ def masked(a: Spread, mask: int, shape: Shape) -> Spread:
     return depending_on(bits) if bits else Spread(step=unit)
 
 
+def flipped(a: Spread, mask: int, shape: Shape) -> Spread:
+    """`a ^ mask`, which stays within the aligned runs that `a` is in."""
+    runs = rounded(a, 1 << mask.bit_length(), shape)
+    within = Spread(slack=(1 << mask.bit_length()) - 1, bits=a.bits)
+    return add(runs, within) if a.bits else unknown(a)
+
+
+def rounded(a: Spread, unit: int, shape: Shape) -> Spread:
+    """Down to a multiple of `unit`."""
+    return scale(divide(a, unit, shape), unit)
+
+
 def is_negative(a: Spread, shape: Shape) -> Spread:
     """The truth of `a < 0`, as 0 or 1."""
     if a.wild:

@@ -35,7 +35,7 @@ def _polls(loop: Loop, accesses: list[Node]) -> set[Node]:
         return set()  # it walks over data
     tests = {test for block in loop.exits for test in _tests(block.nodes[-1], loop)}
     polls = {poll for test in tests for poll in _polled(test, loop, accesses)}
-    if polls and any(node.op in ("store", "barrier") for node in loop.nodes):
+    if polls and any(node.op in ("store", "barrier", "phase") for node in loop.nodes):
         # There, a weak load is one that the compiler could not hoist, and no sign of a wait.
         return {poll for poll in polls if poll.access.cache == "l2"}
     return polls

@@ -32,7 +32,7 @@ def check(kernel: Kernel) -> Iterator[Hit]:
         return
     writes = kernel.in_global_memory(reads=False)
     locks = {location(p) for wait in kernel.waits for p in wait.polls if p.access.update in LOCKS}
-    suspects = (node for node in writes if node.access.strong or (locks and location(node) in locks))
+    suspects = (n for n in writes if n.access.strong or (locks and location(n) in locks))
     signals = {signal.node: signal for node in suspects if (signal := _signal(kernel, node))}
     payloads, reported = set(writes) - signals.keys(), set()
     for signal in signals.values():

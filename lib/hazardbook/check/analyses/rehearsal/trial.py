@@ -116,7 +116,7 @@ class Trial:
         return seen._replace(doubt=doubt)
 
     def shows(self, seen: Sighting) -> bool:
-        """The same two accesses may race within a warp in one shape, and across warps in another."""
+        """Two accesses may race within a warp in one shape, and across warps in another."""
         return any(found.seen.ends == seen.ends for found in self.found.values())
 
     def has(self, kind: str) -> bool:

@@ -1,0 +1,95 @@
+// error: a ragged tail, no bounds
+for (int i = t; i - OR(0, t) < n; i += 256) { if (i < n) x[i] = 1; SYNC; }
+// error: a barrier in each arm, no bounds
+if (t < 64) { x[t] = 1; SYNC; y[t] = x[0]; } else { atomicAdd(y, 1); SYNC; }
+// error: a barrier in a guard, and another after it, no bounds
+if (t < n) { x[t] = 1; SYNC; } y[t] = 1; SYNC;
+// error: a pass skipped, no bounds
+for (int i = 0; i < n; ++i) { if (x[t + i]) continue; y[i] = t; SYNC; }
+// error: a loop left early, no bounds
+for (int i = 0; i < n; ++i) { if (x[t + i]) break; y[i] = t; SYNC; }
+// error: a return from a loop, no bounds
+for (int i = 0; i < n; ++i) { SYNC; if (x[t + i]) return; y[i] = t; }
+// error: a bound that each thread loads, no bounds
+for (int i = 0; i < x[OR(t, blockIdx.x)]; ++i) SYNC;
+// error: a bound from a vector that each thread loads, no bounds
+int4 v = ((int4*)x)[OR(t, blockIdx.x)]; y[t] = v.x + v.y + v.z;
+for (int i = 0; i < v.w; ++i) SYNC;
+// error: a start for each warp, no bounds
+for (int i = warp; i < n; i += 8) SYNC;
+// error: a start for each row, no bounds
+for (int i = threadIdx.y; i < n; ++i) SYNC;
+// error: a start for each lane, no bounds
+for (int i = lane; i < n; ++i) SYNC;
+// error: a ticket for each thread, no bounds
+while (atomicAdd(x, 1) < n) SYNC;
+// error: a start that a warp shares, no bounds
+for (int i = __shfl_sync(~0u, t, 0); i < n; ++i) SYNC;
+// error: a warp's vote, no bounds
+while (__any_sync(~0u, x[t]-- > 0)) SYNC;
+y[t] = 1; SYNC;
+// error: a block's vote in a ragged loop, no bounds
+for (int i = t; i < n; ++i) if (__syncthreads_or(x[i])) y[i] = 1;
+// error: a bound that a branch changes, no bounds
+int m = n; if (x[t]) { m = y[0]; y[1] = 0; } for (int i = 0; i < m; ++i) SYNC;
+// error: a bound that a search finds, no bounds
+int m = 0; while (x[m] > t) ++m; for (int i = 0; i < m; ++i) SYNC;
+// error: a barrier in a function, no bounds
+for (int i = t; i < n; i += 256) meet();
+// error: a start from a function, no bounds
+for (int i = my_index(); i < n; i += 256) SYNC;
+// error: a bound through a function, no bounds
+for (int i = 0; i < twice(OR(t, n)); ++i) SYNC;
+// error: a bound through a structure, no bounds
+for (int i = 0; i < OR(second({n, t}), second({t, n})); ++i) SYNC;
+// error: a barrier in a switch, no bounds
+switch (x[t]) { case 0: y[0] = 1; SYNC; break; case 1: y[5] = t; } SYNC;
+// error: a named barrier for the whole block in a ragged loop
+for (int i = t; i - OR(0, t) < n; i += 128) { if (i < n) x[i] = 1; named_sync(1, 128); }
+// error: lanes that skip a barrier, and then join a shuffle
+int v = 0; if (t < n) { v = x[t]; OR(SYNC,); } FIX(SYNC;)
+y[t] = warp_sum(v);
+// warning: a volatile flag that ends the loop, no bounds
+for (int i = 0; i < n; ++i) { if (*flag) break; x[i] = 1; SYNC; }
+// warning: a bound on the stack, no bounds
+int a[9]; for (int& e : a) e = *x++; while (a[n]--) SYNC;
+
+// sound: blocks stride over the grid, no bounds
+for (int i = blockIdx.x; i < n; i += gridDim.x) { x[i + t] = 1; SYNC; }
+// sound: whole blocks take an arm, no bounds
+if (blockIdx.x < n) { x[t] = 1; SYNC; } else { y[t] = 2; SYNC; }
+// sound: a bound through shared memory, no bounds
+if (t == 0) s[0] = atomicAdd(x, 1); SYNC; for (int i = 0; i < s[0]; ++i) SYNC;
+// sound: a block's vote ends the loop, no bounds
+while (__syncthreads_or(x[t] > 1)) x[t] /= 2;
+// sound: a tree, no bounds
+s[t] = x[t]; SYNC;
+for (int k = blockDim.x / 2; k; k /= 2) { if (t < k) s[t] += s[t + k]; SYNC; } *x = s[0];
+// sound: a ragged loop between barriers, no bounds
+for (int i = 0; i < n; ++i) { for (int j = t; j < i; j += 256) x[j] += i; SYNC; }
+// sound: a leader waits between barriers, no bounds
+for (int i = 0; i < n; ++i) { if (t == 0) while (acquire(y) < i) {} SYNC; x[t] += i; }
+// sound: threads leave before a loop, no bounds
+if (t >= n) return; for (int i = 0; i < n; ++i) { x[t] += i; SYNC; }
+// sound: a nested return, no bounds
+if (t < n) { if (x[t]) return; y[t] = 1; } SYNC; x[t] = y[0];
+// sound: a trap, no bounds
+for (int i = 0; i < n; ++i) { if (x[t] < 0) __trap(); SYNC; }
+// sound: a named barrier for some warps, no bounds
+if (t < 128) named_sync(1, 128); SYNC;
+// sound: one warp's own exchange, no bounds
+if (t < 32) { s[t] = x[t]; __syncwarp(); y[t] = s[31 - t]; } SYNC;
+// sound: one function for the bound and for data, no bounds
+for (int i = 0; i < twice(n); ++i) { x[t] = twice(t); meet(); }
+// sound: every warp votes on the same words, no bounds
+for (int i = 0; __ballot_sync(~0u, x[i + lane]); i += 32) SYNC;
+// sound: every warp sums the same words
+for (int rest = n; rest > 0; SYNC) {
+  int v = warp_sum(x[t]); if (lane == 0) s[warp] = v;
+  SYNC; rest -= warp_sum(lane < 4 ? s[lane] : 0);
+}
+// sound: a leader prints, no bounds
+for (int i = 0; i < n; ++i) { if (t == 0) printf("%d", i); SYNC; }
+// sound: an unaligned barrier in each arm
+if (t % 2) { x[t] = 1; ASM("barrier.sync 0;" ::); y[t] = x[0]; }
+else { atomicAdd(y, 1); ASM("barrier.sync 0;" ::); }

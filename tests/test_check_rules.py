@@ -49,9 +49,15 @@ def test_a_sound_kernel_gets_only_other_rules_notes(checked, example, arch):
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_each_rule_has_examples_and_a_section(rule):
+def test_each_rule_has_examples_and_a_true_one_in_the_manual(checked, rule):
     assert rule in {example.rule for example in FAULTY} & {example.rule for example in SOUND}
-    assert f"\n## `{rule}`\n" in (Path(__file__).parents[1] / "docs/rules.md").read_text()
+    manual = (Path(__file__).parents[1] / "docs/rules.md").read_text()
+    lines = re.search(rf"(?s)## `{rule}`\n\n```diff\n(.*?)```", manual)[1].splitlines()
+    worst = re.search(rf"\(#{rule}\) \|.*\| (\w+) \|", manual)[1]
+    for left_out, expected in ("+", {f"{worst} {rule}"}), ("-", set()):
+        body = "\n".join(line[1:] for line in lines if line[0] != left_out)
+        found = said(checked(source(body, 128)))
+        assert {each for each in found if rule in each or "note" not in each} == expected
 
 
 def test_a_plain_poll_is_caught_where_the_compiler_leaves_its_loop(checked):

@@ -2,7 +2,7 @@
 
     python benchmarks/check_corpus.py 'a wheel' 'a.whl' 'a tree' 'src -I include --arch sm_90'
 
-Each name's figures replace those that it had. With no names, only docs/check.md is filled in.
+Each name's figures replace those that it had. With no names, only docs/evidence.md is filled in.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from recording import record, recorded, table
 from hazardbook.check.findings import SEVERITIES, Finding, problems
 from hazardbook.reports.publish import fill
 
-BENCHMARK = "check_corpus"
+BENCHMARK, PAGE = "check_corpus", Path("docs/evidence.md")
 
 
 def timed(arguments: str, **environment: str) -> tuple[dict[str, Any], float]:
@@ -70,6 +70,29 @@ def row(name: str, figures: dict[str, Any]) -> list[str]:
     return [name, files, *counts, *by_rule, f"{sum(figures['note'].values()):,}", *times]
 
 
+def beside_racecheck() -> str:
+    (pairs,) = recorded("racecheck").values()
+    run = {title: pair for title, pair in pairs.items() if pair}
+    judges = ("check", "racecheck")
+    rows = [
+        [
+            kind.title(),
+            len(run),
+            *(sum(bool(p[kind][judge]) for p in run.values()) for judge in judges),
+        ]
+        for kind in ("broken", "fixed")
+    ]
+    apart = [
+        t
+        for t, p in run.items()
+        if any(bool(k["check"]) != bool(k["racecheck"]) for k in p.values())
+    ]
+    return (
+        table(["Kernels", "Run", "`check` reports", "racecheck reports"], rows)
+        + f"\nThey differ on: {'; '.join(apart)}.\n"
+    )
+
+
 def stored() -> dict[str, Any]:
     return next(iter(recorded(BENCHMARK).values()), {})
 
@@ -89,4 +112,5 @@ if __name__ == "__main__":
     head = "Code|Files read|Kernels|Skipped|Partly unjudged|Errors|Warnings|Notes|Cold|Again"
     rows = [row(name, figures) for name, figures in stored().items()]
     filled = table([*head.split("|"), "Last release"], rows)
-    fill(Path("docs/check.md"), "make report: corpus", filled)
+    fill(PAGE, "make report: corpus", filled)
+    fill(PAGE, "make report: racecheck", beside_racecheck())

@@ -16,8 +16,8 @@ from recording import record
 from hazardbook.check import check
 from hazardbook.gpu import rig
 
-# Nothing that can stall may run under a sanitizer.
-OPEN_ENDED = re.compile(r"\bwhile\b|\bawait\(|for \(;;\)")
+# Nothing that can stall or fault may run under a sanitizer.
+OPEN_ENDED = re.compile(r"\bwhile\b|\bawait\(|for \(;;\)|cluster")
 
 
 def judged(source: str, block: tuple[int, int]) -> dict[str, Any]:

@@ -133,6 +133,11 @@ def test_a_message_says_only_what_is_known(checked, body, right, wrong):
     [
         ("s[t] = 0; SYNC; s[x[t]] = t; SYNC; y[t] = s[t];", "not worked out"),
         (
+            "s[t] = 0; cluster_sync(); in_block(s, 1)[t] = n; cluster_sync(); *y = *s;",
+            "other blocks",
+        ),
+        ('s[t] = x[t]; ASM("wgmma.commit_group.sync.aligned;" ::); y[t] = s[t];', "tensor cores"),
+        (
             "if (!t) init(full, 129); SYNC; s[t] = n; arrive(full); await(full, 0); *y = *s;",
             "waits",
         ),

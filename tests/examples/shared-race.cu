@@ -165,6 +165,12 @@ ROLLED for (int k = 2; k <= 128; k *= 2) { ROLLED for (int j = k / 2; j; j /= 2)
   FIX(SYNC;)
 } SYNC; }
 y[t] = s[t];
+// warning: a block's barrier before a neighbour's memory is read
+s[t] = x[t]; OR(SYNC, cluster_sync()); y[t] = in_block(s, ~blockIdx.x & 1)[t]; cluster_sync();
+// warning: a block that exits while its neighbour reads
+s[t] = x[t]; cluster_sync(); y[t] = in_block(s, ~blockIdx.x & 1)[t]; FIX(cluster_sync();)
+// warning: a cluster's barrier before the write
+cluster_sync(); s[t] = x[t]; FIX(cluster_sync();) y[t] = in_block(s, ~blockIdx.x & 1)[t]; cluster_sync();
 
 // sound: all write the same value
 s[0] = n; SYNC; y[t] = s[0];

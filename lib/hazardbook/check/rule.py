@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.rehearsal import Witness
+from hazardbook.check.ir.effects import TensorRead
 from hazardbook.check.ir.ssa import Node
 
 Severity = Literal["error", "warning", "note"]
@@ -48,6 +49,11 @@ def told(witness: Witness, sentence: str, fix: str, *, sure: bool = True, **word
     )
     severity: Severity = "error" if sure and witness.sure else "warning"
     return Hit(severity, seen.node, " ".join(filter(None, [what, witness.conditions, fix])))
+
+
+def unseen_reads(kernel: Kernel) -> Iterator[Unjudged]:
+    if kernel.code.having(TensorRead):
+        yield Unjudged("what its tensor cores read from shared memory is not followed")
 
 
 def unreached(kernel: Kernel, matters: Callable[[Node], bool]) -> Iterator[Unjudged]:

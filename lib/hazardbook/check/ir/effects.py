@@ -109,6 +109,11 @@ class Foreign:
     what: str
 
 
+@dataclass(frozen=True, slots=True)
+class TensorRead:
+    """The tensor cores read shared memory, at addresses that are not worked out."""
+
+
 Effect = (
     Variable
     | Access
@@ -119,4 +124,5 @@ Effect = (
     | CopyGroup
     | AwaitPredecessor
     | Foreign
+    | TensorRead
 )

@@ -7,7 +7,7 @@ from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following
 from hazardbook.check.ir.effects import Fence
 from hazardbook.check.ir.ssa import Node
-from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
+from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, unseen_reads, witnessed
 
 WHAT = {
     "unfenced": "the bulk copy that {thread} starts here {does} {detail}, which {other} wrote at "
@@ -28,6 +28,7 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
             does = "overwrites" if seen.node.access.writes else "reads"
             yield told(witness, WHAT[seen.kind], FIX, sure=seen.kind == "unfenced", does=does)
     yield from unreached(kernel, lambda node: node.op == "copy" and node.access.proxy == "async")
+    yield from unseen_reads(kernel)
 
 
 def _map_fence(node: Node, *, acquires: bool) -> bool:

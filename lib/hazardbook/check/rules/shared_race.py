@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from hazardbook.check.analyses.addresses import CARRIES
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.analyses.rehearsal import Witness
-from hazardbook.check.ir.effects import Access
+from hazardbook.check.analyses.waits import MEMORY
+from hazardbook.check.ir.effects import Access, Barrier, Variable
+from hazardbook.check.ir.flow import reachable
 from hazardbook.check.ir.ssa import Node
-from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
+from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, unseen_reads, witnessed
 
 FIXES = {
     "race": "Put a barrier between them.",
@@ -41,6 +45,41 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
     yield from unreached(kernel, lambda node: isinstance(node.effect, Access))
     if kernel.rehearsal.lost_track:
         yield Unjudged("some of its shared addresses or conditions are not worked out")
+    yield from _across_the_cluster(kernel)
+    yield from unseen_reads(kernel)
+
+
+def _across_the_cluster(kernel: Kernel) -> Iterator[Hit | Unjudged]:
+    """One block is rehearsed, so between blocks only the plainest mistakes are seen."""
+    if not (mapped := [node for node in kernel.code.nodes if node.op == "mapa"]):
+        return
+    pointers = reachable(mapped, lambda node: (n for n in node.users if n.op in CARRIES))
+    remote = [n for n in kernel.code.accesses if n.op in MEMORY and n.operands[0] in pointers]
+    for access in remote:
+        if what := _unmet(kernel, access, set(remote)):
+            fix = "Put a barrier for the cluster between them."
+            yield Hit(
+                "warning", access, f"this reaches another block's shared memory {what}. {fix}"
+            )
+            break
+    yield Unjudged("other blocks reach its shared memory, and only one block is followed")
+
+
+def _unmet(kernel: Kernel, access: Node, remote: set[Node]) -> str:
+    def meets(node: Node) -> bool:
+        return node.op == "phase" or (isinstance(node.effect, Barrier) and node.effect.cluster)
+
+    bases, before = kernel.addresses.bases, preceding([access], meets, this_pass=True)
+    if not any(map(meets, before)):
+        return "before that block is known to have started"
+    if not any(map(meets, following([access], meets))):
+        return "while that block may be exiting"
+    # What is sized at launch usually holds several arrays.
+    array = {base for base in bases([access]) if isinstance(base, Variable) and base.size}
+    covered = set(preceding(filter(meets, before), this_pass=True)) | remote
+    stores = (n for n in before if n.op == "store" and n not in covered and bases([n]) & array)
+    store = next(stores, None) if access.access.reads else None
+    return f"while that block may not yet have written it at {store.where}" if store else ""
 
 
 def _surroundings(kernel: Kernel, node: Node) -> object:

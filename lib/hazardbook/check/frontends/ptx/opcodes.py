@@ -13,6 +13,7 @@ from hazardbook.check.ir.effects import (
     Fence,
     Foreign,
     Phase,
+    TensorRead,
     WarpOperation,
 )
 from hazardbook.check.ir.instructions import Form, NotUnderstood, Type
@@ -125,6 +126,8 @@ def _meaning(opcode: Opcode) -> tuple[str, Effect | None]:
             return "store", Access(False, True, opcode.space, 0, proxy="tensormap")
         case "griddepcontrol":
             return "other", AwaitPredecessor() if "wait" in opcode else None
+        case "wgmma" | "tcgen05" if opcode.among(("commit_group", "mma", "cp")):
+            return "other", TensorRead()
         case "tcgen05" if "alloc" in opcode:
             return "store", Access(False, True, "shared", 0)
         case "tcgen05" if "commit" in opcode:

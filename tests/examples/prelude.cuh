@@ -13,7 +13,10 @@ INLINE u32 at(const volatile void* p) { return __cvta_generic_to_shared((const v
 INLINE void named_sync(int id, int count) { ASM("bar.sync %0, %1;" :: "r"(id), "r"(count)); }
 INLINE void named_arrive(int id, int count) { ASM("bar.arrive %0, %1;" :: "r"(id), "r"(count)); }
 INLINE void cluster_sync() { ASM("barrier.cluster.arrive; barrier.cluster.wait;" ::); }
-INLINE int* in_block(int* p, int rank) { return (int*)__cluster_map_shared_rank(p, rank); }
+INLINE int* in_block(int* p, int rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(p) : "r"(rank));
+  return p;
+}
 INLINE void await_predecessor() { ASM("griddepcontrol.wait;" ::); }
 INLINE void release(int* p, int v) { ASM("st.release.gpu.b32 [%0], %1;" :: "l"(p), "r"(v)); }
 INLINE int acquire(const int* p) {

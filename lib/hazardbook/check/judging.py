@@ -4,8 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hazardbook.check.analyses.kernel import Kernel
-from hazardbook.check.frontends.ptx import Function, Module, lower
-from hazardbook.check.ir.instructions import NotUnderstood, Place, Shape, own_place
+from hazardbook.check.ir.instructions import NotUnderstood, Place, Program, Shape, own_place
 from hazardbook.check.rule import Hit, Rule, Severity
 from hazardbook.check.rules import RULES
 
@@ -20,7 +19,7 @@ class Remark(NamedTuple):
     message: str
     place: Place | None  # the innermost source line that is not in someone else's header
     places: tuple[Place, ...]  # the source line, and then those that it was inlined at
-    line: int  # in the PTX
+    line: int  # in the PTX, or an offset in machine code
 
 
 class Verdict(NamedTuple):
@@ -29,16 +28,16 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    module: Module, function: Function, block: Shape | None, rules: Collection[str]
+    program: Program, block: Shape | None, rules: Collection[str], build: str = ""
 ) -> Verdict:
-    """Raises NotUnderstood if the kernel must be skipped."""
-    kernel = Kernel(lower(module, function), block)
+    """Raises NotUnderstood if the kernel must be skipped. `build` is for machine code."""
+    kernel = Kernel(program, block)
     remarks: dict[object, Remark] = {}
     unjudged: dict[str, str] = {}
     for rule in (rule for rule in RULES.values() if rule.id in rules):
         for said in rule.check(kernel):
             if isinstance(said, Hit):
-                remark = _remark(rule, said)
+                remark = _remark(rule, said, build)
                 # The compiler's copies of one line are one finding.
                 remarks.setdefault((rule.id, said.severity, remark.place or said.node), remark)
             else:
@@ -47,10 +46,11 @@ def judge(
     return Verdict(list(remarks.values()), unjudged)
 
 
-def _remark(rule: Rule, hit: Hit) -> Remark:
+def _remark(rule: Rule, hit: Hit, build: str) -> Remark:
     node, places = hit.node, hit.node.shown
     place = own_place(places)
     inlined = place and place != places[0] and node.where not in hit.message
     message = f"at {node.where}, " * bool(inlined) + hit.message
+    message += f" Found in the machine code for {build}." * bool(build)
     message += f" See notebook {rule.notebook}." * bool(rule.notebook)
     return Remark(rule.id, hit.severity, message, place, places, node.line)

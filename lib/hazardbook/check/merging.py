@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from hazardbook.check import paths
 from hazardbook.check.findings import Failed, Finding, Read, Skipped, Unjudged, gravest_first
 from hazardbook.check.inputs.source import Source
+from hazardbook.check.ir.instructions import position
 from hazardbook.check.judging import NotUnderstood, Place, Remark, Verdict
 from hazardbook.check.names import readable, short
 from hazardbook.check.results import Result
@@ -47,18 +48,18 @@ class Merger:
             self.fail(source.name, source.failure)
         if source.text:
             self._lines.provide(source.name, source.text)
-        named, symbols = self._kernels(source)
+        named = self._kernels(source)
         for name, builds in named.items():
             if self._admits(name, max(map(len, builds.values()))):
                 self._add_kernel(source, name, builds)
-        without_ptx = sorted(map(readable, source.machine_code - symbols))
-        for name in without_ptx:
+        unread = sorted((readable(symbol), why) for symbol, why in source.unread.items())
+        for name, why in unread:
             if self._admits(name, 1):
-                result.skipped.append(Skipped(name, source.name, "there is no PTX"))
-        if named or without_ptx or source.name not in self.failed_files():
-            archs = sorted({ptx.arch for ptx in source.modules})
+                result.skipped.append(Skipped(name, source.name, why))
+        if named or unread or source.name not in self.failed_files():
+            archs = sorted({module.arch for module in source.modules})
             result.files.append(Read(source.name, result.kernels - before, archs))
-        return len(named) + len(without_ptx)
+        return len(named) + len(unread)
 
     def result(self) -> Result:
         result = self._result
@@ -71,21 +72,21 @@ class Merger:
                     result.notices.append(f"the {setting} pattern {pattern!r} matches no kernel")
         return result
 
-    def _kernels(self, source: Source) -> tuple[dict[str, Builds], set[str]]:
+    def _kernels(self, source: Source) -> dict[str, Builds]:
         named: dict[str, Builds] = defaultdict(lambda: defaultdict(list))
         seen: dict[tuple[str, str], set[Kernel]] = defaultdict(set)
-        for ptx in source.modules:
-            docket = self._verdicts.docket(source, ptx)
+        for module in source.modules:
+            docket = self._verdicts.docket(source, module)
             if docket.refusal:
                 self._refuse(source.name, source.name, docket.refusal)
             for kernel in docket.kernels:
-                namesakes = seen[kernel.symbol, ptx.arch]
+                namesakes = seen[kernel.symbol, module.arch]
                 if kernel not in namesakes and source.only in (None, kernel.symbol, kernel.name):
                     # An instantiation is one kernel, even if its code varies from file to file.
                     build = len(namesakes) if kernel.name.endswith(">") else 0
-                    named[kernel.name][ptx.arch, build].append(kernel)
+                    named[kernel.name][module.arch, build].append(kernel)
                     namesakes.add(kernel)
-        return named, {symbol for symbol, _ in seen}
+        return named
 
     def _refuse(self, file: str, what: str, why: BadInput | Fault) -> None:
         self.fail(file, why.error(what) if isinstance(why, Fault) else BadInput(f"{what}: {why}"))
@@ -138,7 +139,7 @@ class Merger:
         elif source.has_lines:
             places = [Place(source.name, remark.line)]
         else:
-            message = f"at PTX line {remark.line}, {remark.message}"
+            message = f"at {position(remark.line)}, {remark.message}"
             return Finding(*said, source.name, None, message), []
         code = shorten(self._lines.at(places[0]), LONGEST_QUOTE)
         return Finding(*said, places[0].file, places[0].line, remark.message, code), places

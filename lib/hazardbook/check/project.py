@@ -17,7 +17,7 @@ KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "block": ('like 256, "32x8" or {"scan*" = 256}', (int, str, list, dict)),
     "max-skipped": ('like 3 or "10%"', (int, str)),
     "jobs": ("a number", (int,)),
-    "cache": ("true or false", (bool,)),
+    **dict.fromkeys(("cache", "machine-code"), ("true or false", (bool,))),
 }
 ADDED_TO = {"include", "define", "ignore", "exclude", "exclude_kernels"}
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from hazardbook.check import baseline, paths
 from hazardbook.check.cache import Cache
-from hazardbook.check.inputs import kinds, live
+from hazardbook.check.inputs import kinds, live, machine_code
 from hazardbook.check.inputs.finding import Finder
 from hazardbook.check.inputs.reading import Reading
 from hazardbook.check.inputs.source import Source
@@ -117,7 +117,10 @@ def _read(inputs: dict[object, _Input], reading: Reading) -> dict[object, list[S
         if reading.settings.excludes_file(each.name):
             return [Source(each.name, [])]
         try:
-            return each.read()
+            sources = each.read()
+            if reading.settings.machine_code:
+                return [machine_code.assembled(source, reading) for source in sources]
+            return sources
         except (BadInput, CouldNotCheck, OSError) as error:
             return [Source(each.name, [], failure=error)]
         except Exception as error:

@@ -20,6 +20,7 @@ BlockShape = int | str | Sequence[int]
 @dataclass(frozen=True)
 class Settings:
     arch: Sequence[str] = ()
+    machine_code: bool = False  # even where there is PTX
     include: Sequence[str | Path] = ()
     define: Sequence[str] = ()
     flags: str = ""

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from hazardbook.check.cache import Cache, checker
-from hazardbook.check.inputs.source import Ptx, Source
+from hazardbook.check.inputs.source import DeviceCode, Source
 from hazardbook.check.judging import NotUnderstood, Shape, Verdict
 from hazardbook.check.names import readable
 from hazardbook.check.settings import Settings
 from hazardbook.check.workers import Bench, Fault, Worker
 from hazardbook.errors import BadInput
 
-WORTH_A_PROCESS = 2**18  # bytes of PTX
+WORTH_A_PROCESS = 2**18  # bytes of code
 WORTH_PARSING_AGAIN = 3  # kernels still waiting, for each worker that has the module already
 Outcome = Verdict | NotUnderstood | BadInput | Fault
 
@@ -40,7 +40,7 @@ class Kernel(NamedTuple):
 class Docket:
     """A module's kernels."""
 
-    ptx: Ptx
+    module: DeviceCode
     has_lines: bool
     kernels: list[Kernel] = field(default_factory=list)
     refusal: BadInput | Fault | None = None
@@ -58,12 +58,12 @@ class Verdicts:
         self.outcomes: dict[Case, Outcome | None] = {}  # None while it is being judged
         self._stopped = False
 
-    def docket(self, source: Source, ptx: Ptx) -> Docket:
-        return self._dockets[ptx.digest, source.has_lines]
+    def docket(self, source: Source, module: DeviceCode) -> Docket:
+        return self._dockets[module.digest, source.has_lines]
 
     def recall(self, source: Source) -> bool:
         """Whether all of its modules have been judged before."""
-        keys = {(ptx.digest, source.has_lines): ptx for ptx in source.modules}
+        keys = {(module.digest, source.has_lines): module for module in source.modules}
         for key in keys.keys() - self._dockets.keys():
             if (kept := self._cache.recall(*self._key, *key)) is not None:
                 kernels, outcomes = kept
@@ -73,14 +73,14 @@ class Verdicts:
 
     def judge(self, sources: Iterable[Source]) -> None:
         new = {
-            (ptx.digest, source.has_lines): Docket(ptx, source.has_lines)
+            (module.digest, source.has_lines): Docket(module, source.has_lines)
             for source in sources
             if not self.recall(source)
-            for ptx in source.modules
-            if (ptx.digest, source.has_lines) not in self._dockets
+            for module in source.modules
+            if (module.digest, source.has_lines) not in self._dockets
         }
         if new:
-            self._hear(sorted(new.values(), key=lambda docket: -docket.ptx.size))
+            self._hear(sorted(new.values(), key=lambda docket: -docket.module.size))
         self._dockets |= new
         for key, docket in new.items():
             cases = {kernel.case for kernel in docket.kernels} & self.outcomes.keys()
@@ -93,7 +93,7 @@ class Verdicts:
         with tqdm(
             desc="judging", total=0, unit="kernel", leave=False, delay=1, disable=None
         ) as bar:
-            if sum(docket.ptx.size for docket in dockets) < WORTH_A_PROCESS:
+            if sum(docket.module.size for docket in dockets) < WORTH_A_PROCESS:
                 return self._work(Bench(), turns, dockets, bar)
             workers = [Worker() for _ in range(self._settings.cores)]
             with ThreadPoolExecutor(len(workers)) as pool:
@@ -132,7 +132,7 @@ class Verdicts:
             worker.close()
 
     def _survey(self, worker: Bench | Worker, docket: Docket, before: Docket | None) -> None:
-        found = worker.ask(Bench.survey, docket.ptx.path)
+        found = worker.ask(Bench.survey, docket.module)
         if before:  # so that the same copy of a kernel is judged in every run
             before.surveyed.wait()
         if isinstance(found, BadInput | Fault):
@@ -140,7 +140,7 @@ class Verdicts:
             return
         for index, (symbol, fingerprint) in enumerate(found):
             name = readable(symbol)
-            position = (docket.ptx.digest, symbol) if docket.has_lines else None
+            position = (docket.module.digest, symbol) if docket.has_lines else None
             case = Case(fingerprint, self._settings.shape_of(name), position)
             docket.kernels.append(Kernel(name, symbol, case))
             if not (case in self.outcomes or self._settings.excludes_kernel(name)):
@@ -154,7 +154,7 @@ class Verdicts:
                 case = docket.kernels[index := docket.waiting.popleft()].case
             except IndexError:
                 return
-            asked = docket.ptx.path, index, case.block, self._settings.rules
+            asked = docket.module, index, case.block, self._settings.rules
             self.outcomes[case] = worker.ask(Bench.judge, *asked)
             bar.update()
 

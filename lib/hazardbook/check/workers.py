@@ -16,7 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hazardbook.check.frontends.ptx import Function, Module, parse
+from hazardbook.check.frontends import ptx, sass
+from hazardbook.check.inputs.source import DeviceCode
 from hazardbook.check.judging import NotUnderstood, Shape, Verdict, judge
 from hazardbook.errors import BadInput, CouldNotCheck
 
@@ -39,22 +40,30 @@ class Bench:
     """Holds one module at a time."""
 
     def __init__(self) -> None:
-        self._held: tuple[Path, Module, list[Function]] | None = None
+        self._held: tuple[DeviceCode, ptx.Module | sass.Listing, list[Any]] | None = None
 
-    def survey(self, path: Path) -> list[tuple[str, bytes]]:
+    def survey(self, code: DeviceCode) -> list[tuple[str, bytes]]:
         """Each kernel's symbol and fingerprint."""
-        module, kernels = self._load(path)
+        module, kernels = self._load(code)
         return [(kernel.name, module.fingerprint(kernel)) for kernel in kernels]
 
-    def judge(self, path: Path, index: int, block: Shape | None, rules: Collection[str]) -> Verdict:
-        module, kernels = self._load(path)
-        return judge(module, kernels[index], block, rules)
+    def judge(
+        self, code: DeviceCode, index: int, block: Shape | None, rules: Collection[str]
+    ) -> Verdict:
+        module, kernels = self._load(code)
+        if isinstance(module, sass.Listing):
+            return judge(sass.lower(module, kernels[index]), block, rules, build=code.arch)
+        return judge(ptx.lower(module, kernels[index]), block, rules)
 
-    def _load(self, path: Path) -> tuple[Module, list[Function]]:
-        if not self._held or self._held[0] != path:
+    def _load(self, code: DeviceCode) -> tuple[ptx.Module | sass.Listing, list[Any]]:
+        if not self._held or self._held[0] != code:
             self._held = None
-            module = parse(path.read_bytes().decode(errors="replace"))
-            self._held = path, module, module.kernels
+            module = (
+                sass.Listing(code.path, code.arch, code.symbols)
+                if code.symbols
+                else ptx.parse(code.path.read_bytes().decode(errors="replace"))
+            )
+            self._held = code, module, module.kernels
         return self._held[1:]
 
     def ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
@@ -116,8 +125,8 @@ def serve() -> None:
     gc.freeze()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            method, path, *arguments = pickle.load(sys.stdin.buffer)
-            replies.write(pickle.dumps(bench.ask(method, path, *arguments)))
+            method, code, *arguments = pickle.load(sys.stdin.buffer)
+            replies.write(pickle.dumps(bench.ask(method, code, *arguments)))
             replies.flush()
-            gc.collect(0 if path == held else 2)  # the youngest objects are the last kernel's
-            held = path
+            gc.collect(0 if code == held else 2)  # the youngest objects are the last kernel's
+            held = code

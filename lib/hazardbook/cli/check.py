@@ -67,7 +67,9 @@ def declare(command: Command) -> None:
 
     add("paths", nargs="+", metavar="PATH", help="a file, a folder or a compile_commands.json")
     add("-p", "--build", metavar="DIR", help="take each file's flags from this build's database")
-    listed("--arch", "ARCH", "what to compile for (default: the build's, or sm_90a and sm_120)")
+    listed("--arch", "ARCH", "what to compile for, or which builds of a binary to read")
+    even = "check the machine code, even where there is PTX"
+    add("--machine-code", action="store_const", const=True, help=even)
     several("-I", "DIR", "as for nvcc", dest="include")
     several("-D", "NAME", "as for nvcc", dest="define")
     add("--flags", help="more of nvcc's options, as in --flags='-std=c++20 -rdc=true'")

@@ -13,6 +13,7 @@ EVERY = slice(None)
 # The operands through which each operation carries a pointer.
 CARRIES = dict.fromkeys(("phi", "cvt", "cvta", "add", "and", "or", "xor", "mapa"), EVERY)
 CARRIES |= {"sub": slice(1), "mad": slice(2, 3), "selp": slice(2)}
+CARRIES |= {"part": slice(1), "pack": slice(1, 2)}  # a pointer in two halves is told by the upper
 Base = Variable | tuple[Value, int] | Node  # the second is a parameter and an offset into it
 
 
@@ -69,6 +70,8 @@ class Addresses:
         if node.op == "cvta":
             space = _space_of(node)
             return frozenset(Origin(space, o.base, True) for o in self.origins(node.operands[0]))
+        if node.form.type.kind == "f" or (node.op == "part" and node.operands[1] == 0):
+            return NOWHERE
         known = self._origins
         return NOWHERE.union(*[known[v] for v in node.operands[CARRIES[node.op]] if v in known])
 
@@ -107,7 +110,7 @@ def _expand(value: Value, times: int, terms: Counter[Hashable], depth: int) -> N
         return
     parts: list[tuple[Value, int]]
     match value.op if depth and "hi" not in value.form.mode else "", value.operands:
-        case "cvta" | "cvt", [a]:
+        case ("cvta" | "cvt", [a]) | ("part", [a, 0]) | ("pack", [Node() as a, _]):
             parts = [(a, 1)]
         case "add" | "sub", [a, b]:
             parts = [(a, 1), (b, 1 if value.op == "add" else -1)]

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 
 from hazardbook.check.analyses import spread
-from hazardbook.check.analyses.addresses import Addresses
+from hazardbook.check.analyses.addresses import Addresses, formula
 from hazardbook.check.analyses.reach import Parted, Reach, deciding, is_one_side
 from hazardbook.check.analyses.spread import (
     LANE,
@@ -22,7 +22,7 @@ from hazardbook.check.ir.flow import Block, Loop, reachable
 from hazardbook.check.ir.instructions import Shape
 from hazardbook.check.ir.ssa import Code, Node, Value
 
-WARP = 32
+WARP, MOST_CHOICES = 32, 32
 LARGEST_BLOCK = (1024, 1024, 64)
 # Each comparison as `sign × (a − b) + bias < 0`.
 ORDERINGS = {"lt": (1, 0), "le": (1, -1), "gt": (-1, 0), "ge": (-1, -1)}
@@ -99,7 +99,7 @@ class Divergence:
         self._queued.remove(node)
         if (new := self._evaluate(node)) is None:
             return
-        if control := self._by_control.get(node):
+        if (control := self._by_control.get(node)) and (new.bits or not _is_no_choice(node)):
             new = depending_on(new.bits | control)
         old = self._values.get(node)
         if (new := spread.either(old, new) if old else new) != old:
@@ -163,6 +163,7 @@ class Divergence:
     def _across_a_warp(
         self, node: Node, operation: WarpOperation, mask: Spread, *inputs: Spread
     ) -> Spread:
+        mask = mask if operation.keeps_its_mask else UNIFORM
         if operation.kind == "elect":
             return unknown(mask)
         data, *lane = inputs or [UNIFORM]
@@ -194,6 +195,10 @@ class Divergence:
             return a if op in ("cvt", "branch") and not narrow else None
         known = b.known or 0
         match op:
+            case "part" if b.known == 0 and form.type.bits >= 32:
+                return a
+            case "pack" if form.source.bits >= 32 and (a.bits or not b.bits):
+                return spread.add(a, Spread(step=0 if b.known == 0 else 2**32))
             case "add":
                 return spread.add(a, b)
             case "sub":
@@ -218,7 +223,7 @@ class Divergence:
                 return unknown(self._masked(a, (1 << c.known) - 1 << known))
             case "or" if not (a.wild or b.wild):
                 return self._disjoint_sum(a, b) or self._disjoint_sum(b, a)
-            case "selp" if c and not c.bits:
+            case "selp" if c and (not c.bits or (a == b and not a.bits and _is_no_choice(node))):
                 return spread.either(a, b)
             case "setp" if c is None:
                 return self._compared(node, a, b)
@@ -298,6 +303,19 @@ class Divergence:
         if bits & ~self._by_control[node] and node.op != "barrier":
             self._by_control[node] |= bits
             self._queue(node)
+
+
+def _is_no_choice(choice: Node) -> bool:
+    """The assembler may compute a value again, for some threads only, into the same register."""
+    formulas, seen, pending = set(), set(), list[Value]([choice])
+    while pending and len(formulas) < 2 and len(seen) < MOST_CHOICES:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            if isinstance(value, Node) and value.op in ("phi", "selp"):
+                pending += value.operands if value.op == "phi" else value.operands[:2]
+            elif isinstance(value, int) or value.op != "undefined":
+                formulas.add(formula(value))
+    return choice.op in ("phi", "selp") and len(formulas) < 2 and not pending
 
 
 def _butterfly(node: Node) -> Value | None:

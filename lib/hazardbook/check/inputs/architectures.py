@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from hazardbook.check.inputs.reading import Reading
-from hazardbook.check.inputs.source import Ptx, Source
+from hazardbook.check.inputs.source import DeviceCode, Source
 from hazardbook.errors import CompileError
 
 HOPPER = 90
@@ -37,15 +37,15 @@ def compiled(
 ) -> Source:
     """Each architecture that was stated must compile. Of the unstated, one is enough."""
 
-    def attempt(arch: str) -> Ptx | CompileError:
+    def attempt(arch: str) -> DeviceCode | CompileError:
         try:
-            return Ptx.stored(compile(arch), reading.scratch)
+            return DeviceCode.stored(compile(arch), reading.scratch)
         except CompileError as error:
             said = "\n".join(str(error).splitlines()[:LINES_OF_COMPLAINT]).rstrip()
             gap = "\n" if "\n" in said else " "
             return CompileError(f"{name} does not compile for {arch}:{gap}{said}{hint}")
 
     made = reading.each(attempt, list(dict.fromkeys(stated or UNSTATED)))
-    modules = [each for each in made if isinstance(each, Ptx)]
+    modules = [each for each in made if isinstance(each, DeviceCode)]
     failure = next((each for each in made if isinstance(each, CompileError)), None)
     return Source(name, modules, failure=failure if stated or not modules else None)

@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, mkdtemp
 
+from hazardbook.check.inputs import machine_code
+from hazardbook.check.inputs.reading import Reading
 from hazardbook.check.inputs.source import (
     LARGEST_BINARY,
     LARGEST_PTX,
     MISSING,
-    Ptx,
+    DeviceCode,
     Source,
     refuse_over,
 )
@@ -26,25 +28,45 @@ LTO_MAGIC = b"\xedCN\x7f"
 SECTION = re.compile(rb"\nFatbin (\w+) code:\n=+\n(?:\w[\w ]*(?:=.*)?\n)*")
 MEMBER = re.compile(rb"\nmember .*:\n")  # of a static library
 ENTRY = re.compile(rb"ENTRY[ \t]+(\S+)\n")
+PTX_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
 ONLY_LTO = (
     "{} has code that is only LTO-IR, which cannot be read: check its compile_commands.json, "
     "or build it with code=compute_XX too"
 )
 
 
-def read(path: Path, name: str, scratch: Path) -> Source:
+def read(path: Path, name: str, reading: Reading) -> Source:
+    """Each kernel through its PTX if it has any, unless machine code is asked for."""
     refuse_over(path.stat().st_size, LARGEST_BINARY, name)
-    source = Source(name, [])
+    source, settings, in_ptx = Source(name, []), reading.settings, set[str]()
     with ThreadPoolExecutor(1) as beside:
         entries = beside.submit(_entries, path, name)
-        with _cuobjdump("-ptx", path, name) as dump:
+        with _cuobjdump(path, name, "-ptx") as dump:
             for kinds, modules in _members(dump):
                 if kinds and kinds.isdisjoint({b"ptx", b"elf"}):
                     source.failure = BadInput(ONLY_LTO.format(name))
                 for start, end in modules:
                     refuse_over(end - start, LARGEST_PTX, f"a module of PTX in {name}")
-                    source.modules.append(Ptx.stored(dump[start:end], scratch))
-    source.machine_code = entries.result()
+                    in_ptx |= _decoded(PTX_ENTRY.findall(text := dump[start:end]))
+                    if not settings.machine_code:
+                        source.modules.append(DeviceCode.stored(text, reading.scratch))
+    wanted = entries.result()
+    if settings.machine_code:
+        source.unread = dict.fromkeys(in_ptx - wanted, "there is no machine code")
+    else:
+        wanted -= in_ptx
+    if wanted:
+        folder = Path(mkdtemp(dir=reading.scratch))
+        with _cuobjdump(path, name, "-xelf", "all", folder=folder):
+            cubins = sorted(folder.glob("*.sm_*.cubin"))
+        try:
+            machine_code.add(source, cubins, wanted, settings.arch)
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from None
+        found = {symbol for module in source.modules for symbol in module.symbols}
+        source.unread = (
+            dict.fromkeys(wanted - found, "cuobjdump gives no code for it") | source.unread
+        )
     return source
 
 
@@ -59,18 +81,24 @@ def _members(dump: mmap.mmap) -> Iterator[tuple[set[bytes], list[tuple[int, int]
 
 
 def _entries(path: Path, name: str) -> set[str]:
-    with _cuobjdump("-symbols", path, name) as dump:
-        return {symbol.decode(errors="replace") for symbol in ENTRY.findall(dump)}
+    with _cuobjdump(path, name, "-symbols") as dump:
+        return _decoded(ENTRY.findall(dump))
+
+
+def _decoded(symbols: list[bytes]) -> set[str]:
+    return {symbol.decode(errors="replace") for symbol in symbols}
 
 
 @contextmanager
-def _cuobjdump(option: str, path: Path, name: str) -> Iterator[mmap.mmap]:
+def _cuobjdump(
+    path: Path, name: str, *options: str, folder: Path | None = None
+) -> Iterator[mmap.mmap]:
     if not (program := installed.utility("cuobjdump")):
         raise CouldNotCheck(MISSING.format("cuobjdump"))
     with TemporaryFile(buffering=0) as output:
         output.write(b"\n")  # an empty file cannot be mapped
-        command = [program, option, str(path.resolve())]
-        done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE)
+        command = [program, *options, str(path.resolve())]
+        done = subprocess.run(command, cwd=folder, stdout=output, stderr=subprocess.PIPE)
         if done.returncode and b"does not contain device code" not in done.stderr:
             raise BadInput(f"{name} is damaged or cut short: cuobjdump cannot read it")
         refuse_over(output.tell(), LARGEST_BINARY, f"the PTX in {name}")

@@ -27,7 +27,7 @@ def read(file: File, reading: Reading) -> list[Source]:
     if magic.startswith(wheel.MAGIC):
         return _unless_judged(path, reading, lambda: wheel.read(path, reading))
     if magic.startswith(binary.MAGIC):
-        return _unless_judged(path, reading, lambda: [binary.read(path, name, scratch)])
+        return _unless_judged(path, reading, lambda: [binary.read(path, name, reading)])
     if magic.startswith(binary.LTO_MAGIC):
         raise BadInput(binary.ONLY_LTO.format(name))
     raise BadInput(f"{name} is not a .cu or .ptx file, a compile database, a library or a wheel")
@@ -39,7 +39,8 @@ def _unless_judged(
     """Only the list of a binary's modules is kept, so it serves while their verdicts do."""
     if not reading.cache.enabled:
         return unpack()
-    key = "binary", checker(), str(path), digest(path)
+    builds = list(reading.settings.arch), reading.settings.machine_code
+    key = "binary", checker(), str(path), digest(path), builds
     sources: list[Source] | None = reading.cache.recall(*key)
     if sources is None or not all(map(reading.is_judged, sources)):
         sources = unpack()

@@ -6,7 +6,7 @@ from typing import Any
 
 from hazardbook.check.inputs import architectures, nvrtc
 from hazardbook.check.inputs.reading import Reading
-from hazardbook.check.inputs.source import Ptx, Source
+from hazardbook.check.inputs.source import DeviceCode, Source
 from hazardbook.errors import BadInput
 
 
@@ -27,10 +27,10 @@ def _from_numba(kernel: Any, signature: Any, reading: Reading) -> list[Source]:
     if not (signatures := [signature] if signature else kernel.signatures):
         raise BadInput("this Numba kernel has not been compiled: give its signature")
 
-    def compiled(types: Any, arch: str) -> Ptx:
+    def compiled(types: Any, arch: str) -> DeviceCode:
         capability = divmod(architectures.number(arch), 10)
         code = cuda.compile_ptx(kernel.py_func, types, cc=capability, lineinfo=True)[0]
-        return Ptx.stored(code.encode(), reading.scratch)
+        return DeviceCode.stored(code.encode(), reading.scratch)
 
     # Python has no code for some architectures only, so one of them is enough.
     archs = reading.settings.arch or architectures.UNSTATED[:1]

@@ -15,16 +15,17 @@ MISSING = "{} is not installed (extra check, cu12 or cu13)"
 
 
 @dataclass(frozen=True)
-class Ptx:
-    """A module. It waits on disk, since a build can have gigabytes of them."""
+class DeviceCode:
+    """A module of PTX, or some kernels of a cubin. It waits on disk, as a build has gigabytes."""
 
     path: Path
     digest: bytes
     size: int
     arch: str
+    symbols: tuple[str, ...] = ()  # the kernels, if it is machine code
 
     @classmethod
-    def stored(cls, text: bytes, scratch: Path) -> "Ptx":
+    def stored(cls, text: bytes, scratch: Path) -> "DeviceCode":
         with NamedTemporaryFile(dir=scratch, delete=False) as file:
             file.write(text)
         target = re.search(rb"\.target\s+(\w+)", text)
@@ -37,9 +38,9 @@ class Source:
     """One file's worth of device code."""
 
     name: str
-    modules: list[Ptx]
+    modules: list[DeviceCode]
     has_lines: bool = False  # whether the user can open the PTX, so that its line numbers help
-    machine_code: set[str] = field(default_factory=set)  # the kernels that are there as SASS
+    unread: dict[str, str] = field(default_factory=dict)  # kernels with no usable code, and why
     only: str | None = None  # the one kernel that was asked for
     text: str | None = None  # the code, if it is in no file
     failure: Exception | None = None  # why some of it could not be read

@@ -27,7 +27,7 @@ def read(path: Path, reading: Reading) -> list[Source]:
                 if name.endswith(".ptx"):
                     return ptx.read(Path(copy.name), name, reading.scratch)
                 if is_binary:
-                    return binary.read(Path(copy.name), name, reading.scratch)
+                    return binary.read(Path(copy.name), name, reading)
             except BadInput as error:
                 return Source(name, [], failure=error)
         return Source(name, [])
@@ -39,4 +39,4 @@ def read(path: Path, reading: Reading) -> list[Source]:
             sources = reading.each(read_member, members)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise BadInput(f"{path} cannot be unpacked: {error}") from None
-    return [each for each in sources if each.modules or each.machine_code or each.failure]
+    return [each for each in sources if each.modules or each.unread or each.failure]

@@ -1,6 +1,6 @@
 """What an instruction does besides giving a value. Each says which operands go with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hazardbook.symbols import demangle
 
@@ -12,6 +12,9 @@ class Variable:
     name: str
     space: str
     size: int  # 0 for shared memory that is sized at launch
+    # Machine code keeps no shared variables. One stands for all, from address 0, and this many of
+    # its bytes are not sized at launch.
+    declared: int | None = None
 
     @property
     def short_name(self) -> str:
@@ -80,6 +83,7 @@ class WarpOperation:
 
     kind: str  # sync, shuffle, vote, reduce, match or elect
     how: str = ""  # such as bfly, ballot or max
+    keeps_its_mask: bool = field(default=True, compare=False)  # machine code can lose it
 
 
 @dataclass(frozen=True, slots=True)

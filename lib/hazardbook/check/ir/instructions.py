@@ -3,6 +3,7 @@
 Arithmetic has PTX's names. Beside it stand:
 
     pack, part        a vector from its elements, and the element that operand 1 numbers
+    carry             what a sum of 32-bit operands carries out
     opaque            some other function of the operands
     own, timing       a value that each thread has its own of, and one that timing decides
     undefined         a register that nothing wrote
@@ -22,6 +23,7 @@ from hazardbook.check.ir.effects import Effect
 
 _TOOLKIT = re.compile(r"site-packages|/cuda[^/]*/(targets/|include/|bin/\.\./)")
 Shape = tuple[int, ...]
+MOST_INSTRUCTIONS, DEEPEST_CALL = 500_000, 100
 
 
 class NotUnderstood(Exception):
@@ -31,6 +33,14 @@ class NotUnderstood(Exception):
 class Place(NamedTuple):
     file: str
     line: int
+
+
+class Offset(int):
+    """Of a machine instruction in its kernel. It stands where PTX has a line."""
+
+
+def position(line: int) -> str:
+    return f"offset {line:#x}" if isinstance(line, Offset) else f"PTX line {line}"
 
 
 def own_place(places: tuple[Place, ...]) -> Place | None:

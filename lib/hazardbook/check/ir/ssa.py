@@ -10,7 +10,7 @@ from pathlib import PurePath
 from hazardbook.check.ir import flow
 from hazardbook.check.ir.effects import Access
 from hazardbook.check.ir.flow import Block, Loop
-from hazardbook.check.ir.instructions import Form, Place, Program, own_place
+from hazardbook.check.ir.instructions import Form, Place, Program, own_place, position
 
 PHI = Form("phi")
 
@@ -60,9 +60,9 @@ class Node:
 
     @property
     def where(self) -> str:
-        """Such as "scan.cu:31", "scan.cu:31 (in block_scan.cuh:90)" or "PTX line 412"."""
+        """Such as "scan.cu:31", "a.cu:31 (in b.cuh:90)", "PTX line 412" or "offset 0x1a0"."""
         if not (own := own_place(places := self.shown)):
-            return f"PTX line {self.line}"
+            return position(self.line)
         outer, inner = (f"{PurePath(p.file).name}:{p.line}" for p in (own, places[0]))
         return outer if own == places[0] else f"{outer} (in {inner})"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.ir.effects import WarpOperation
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
 BALLOT = "Let the whole warp run it, or take the mask from a ballot before the branch."
@@ -38,6 +39,11 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
             kinds.add(seen.kind)
             yield told(witness, *WHAT[seen.kind])
     yield from unreached(kernel, lambda node: node.op == "warp")
+    if any(
+        isinstance(n.effect, WarpOperation) and not n.effect.keeps_its_mask
+        for n in kernel.code.effects
+    ):
+        yield Unjudged("its machine code has lost a mask")
 
 
 RULE = Rule("warp-mask", "A warp operation whose mask does not fit its lanes.", "", check)

@@ -106,6 +106,8 @@ def operation(form: Form, operands: int) -> Compute | None:
     if op == "pack" and form.type.bits <= 64:
         read = reader(source)
         return lambda *parts: sum(read(part) << n * source.bits for n, part in enumerate(parts))
+    if op == "carry":
+        return lambda *parts: sum(part & np.int64(0xFFFFFFFF) for part in parts) >> 32
     if op == "setp":
         return _comparison(form, operands)
     if operands != ARITY.get(op, 2):

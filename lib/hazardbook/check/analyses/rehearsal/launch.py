@@ -15,6 +15,7 @@ from hazardbook.check.analyses.rehearsal.arithmetic import (
 from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.analyses.rehearsal.sightings import DATA, EXACT, GUESS, INPUT
 from hazardbook.check.ir.effects import Variable
+from hazardbook.check.ir.flow import reachable
 from hazardbook.check.ir.instructions import Shape
 from hazardbook.check.ir.ssa import Node
 
@@ -96,7 +97,7 @@ class Inputs:
             case "address":
                 assert isinstance(node.effect, Variable)
                 start = self._plan.layout.starts.get(node.effect)
-                return np.int64(start or self._place(node.effect)), EXACT
+                return np.int64(self._place(node.effect) if start is None else start), EXACT
             case "parameter":
                 if self._plan.is_pointer(node) and node not in self._changed:
                     return np.int64(self._place((node.operands[0], node.offset))), INPUT
@@ -116,7 +117,8 @@ class Inputs:
             return np.int64(self._changed[node])
         if _is_float(node):
             return float_bits(np.float64(times / 2), bits)
-        return np.int64(self._launch.switches if bits <= 8 else times * self._launch.size)
+        number = self._launch.switches if bits <= 8 else times * self._launch.size
+        return np.int64(number + (number + self._launch.size << 32) * _is_two_words(node))
 
     def load(self, node: Node, address: Number, threads: Number) -> Known:
         """What all threads read alike is a size, such as a row's start. The rest is data."""
@@ -135,7 +137,7 @@ class Inputs:
             return made_up_float(noise, node.form.type.bits), doubt
         if any(user.form.source.kind == "x" for user in node.users):
             return noise & 0x83FF83FF | 0x3C003C00, doubt  # halves, of either kind
-        return noise & 63, doubt
+        return noise & 63 | (noise >> 8 & 63) * _is_two_words(node) << 32, doubt
 
     def atomic(self, node: Node, address: Number, amount: Number, active: Number) -> Known:
         """A counter gives tickets from zero. Any other atomic finds nothing there."""
@@ -146,6 +148,22 @@ class Inputs:
         start = self._counters.get(counter, 0)
         self._counters[counter] = start + int(amounts.sum())
         return start + amounts.cumsum() - amounts, INPUT if active.sum() == 1 else DATA
+
+
+def _is_two_words(node: Node) -> bool:
+    """Machine code loads two integers as it loads a long one. Only its use of the upper tells."""
+
+    def users(value: Node) -> list[Node]:
+        return [user for user in value.users if user.op in ("phi", "selp")]
+
+    if node.form.type.bits != 64:
+        return False
+    uppers = reachable((n for n in node.users if n.op == "part" and n.operands[1] == 1), users)
+    sums = {user for upper in uppers for user in upper.users if user.op in ("add", "sub", "not")}
+    uses = {user for each in uppers | sums for user in each.users} | sums
+    joined = any(user.op == "pack" and user.operands[1] in uppers for user in uses)
+    carried = any(each.op == "carry" for user in uses for each in user.inputs)
+    return bool(uppers) and not (joined or carried)
 
 
 def _is_float(node: Node) -> bool:

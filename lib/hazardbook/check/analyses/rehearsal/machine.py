@@ -161,9 +161,10 @@ class Machine:
             result = memory.update(touch, writers, given if needed else None, len(active))
         else:
             memory.store(touch, writers, given[0] if computed and node.op == "store" else None)
+        may_signal = node.access.strong or self._plan.plain_polls
         if node.access.releases:
             memory.publish(touch, self.clocks.release(active))
-        elif node.access.strong and self._at_fence is not None and self._has_fenced[active].any():
+        elif may_signal and self._at_fence is not None and self._has_fenced[active].any():
             memory.publish(touch, self._at_fence)
         return result
 

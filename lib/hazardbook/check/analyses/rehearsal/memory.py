@@ -62,6 +62,8 @@ class Memory:
         if (span := size // grain) > 1:
             cells, threads = (cells[:, None] + np.arange(span)).ravel(), np.repeat(threads, span)
         writers = self.history.writers.take(cells, mode="clip")
+        if (end := self._plan.layout.declared) and cells.min() < end / grain <= cells.max():
+            writers[cells >= end / grain] = OUTSIDE  # no array lies on both sides
         if doubt == DATA:
             self.blur(node)
         if writers.min() == OUTSIDE:
@@ -176,7 +178,7 @@ class Memory:
             self._published[cell] = np.maximum(self._published.get(cell, 0), clock)
 
     def _acquire(self, touch: Touch) -> None:
-        if self._published and touch.node.access.strong:
+        if self._published and (touch.node.access.strong or touch.node in self._plan.plain_polls):
             for cell in self._published.keys() & touch.cells.tolist():
                 self._clocks.acquire(touch.threads[touch.cells == cell], self._published[cell])
 

@@ -44,7 +44,8 @@ class Layout:
     def __init__(self, variables: list[Variable]) -> None:
         self.starts: dict[Variable, int] = {}
         self.extents: list[tuple[int, int, Variable]] = []
-        self.size = GAP
+        self.declared = next((v.declared for v in variables if v.declared is not None), None)
+        self.size = GAP if self.declared is None else 0
         for variable in sorted(variables, key=lambda variable: not variable.size):
             if variable.size or not self.extents or self.extents[-1][2].size:
                 size = min(variable.size or MOST_SHARED, MOST_SHARED)
@@ -85,6 +86,9 @@ class Plan:
         self.layout = Layout([variable for variable in variables if variable.space == "shared"])
         self.grain = min({4} | {node.access.width for node in self.shared} - {0})
         self.flags = addresses.bases(poll for wait in on_shared for poll in wait.polls)
+        # Machine code does not say which shared accesses are volatile, but a poll must be.
+        in_machine_code = self.layout.declared is not None
+        self.plain_polls = {poll for wait in on_shared for poll in wait.polls if in_machine_code}
         self.spins = {wait.loop.header for wait in on_shared}
         self.awaits_others = {wait.loop for wait in on_global}
         self.subjects = self.shared | {n for n in code.effects if n.op in ("warp", "barrier")}

@@ -193,6 +193,8 @@ class History:
             return a.access.proxy == "async"
         if a.op == b.op == "copy" and a.access.writes and b.access.writes:
             return True  # threads at a tile's edge often fetch the same element
+        if a in self._plan.plain_polls or b in self._plan.plain_polls:
+            return True
         if a.access.strong and b.access.strong:
             both_volatile = a.access.order == b.access.order == "volatile"
             return not both_volatile or bool(self._plan.flags & self._plan.addresses.bases([a]))

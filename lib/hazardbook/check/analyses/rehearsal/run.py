@@ -109,7 +109,11 @@ class Run:
         self._visited[stretch] = (
             threads if before is None or before is threads else before | threads
         )
-        self.machine.run(stretch, threads, alone)
+        try:
+            self.machine.run(stretch, threads, alone)
+        except Abandoned:
+            del self._visited[stretch]
+            raise
         last, block = stretch.last, stretch.block
         if last and stretch.following:
             self.machine.steps += ACCESS_COST

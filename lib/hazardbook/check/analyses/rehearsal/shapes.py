@@ -57,4 +57,6 @@ def _sizes(plan: Plan, hints: Sequence[int]) -> list[int]:
     # An array with an element for each thread, or for each warp, gives away an unusual size.
     lengths = [v.size // max(plan.widths(v), default=1) for *_, v in plan.layout.extents]
     sizes += [n if n >= WARP else n * WARP for n in lengths if n & (n - 1)][:2]
+    # In machine code, too large a block runs from one array into the next and is not refused.
+    sizes += [WARP] * (plan.layout.declared is not None)
     return [n for n in sizes if 0 < n <= MOST_THREADS and (n % WARP == 0 or n in lanes)]

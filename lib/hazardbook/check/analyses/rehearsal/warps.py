@@ -71,15 +71,18 @@ class Warps:
         self._clocks.converged[threads] = self._clocks.now
         if operation.kind == "shuffle":
             return self._shuffle(waiting, operation.how, threads, members, doubt)
+        marks = self._garbage.marks.get(node.operands[-1]) if operation.kind == "reduce" else None
+        if marks is not None:
+            marks = (marks * threads).reshape(-1, WARP).max(axis=1).repeat(WARP)
         if not any(each in self._plan.needed for each in waiting):
-            return Meeting(threads, None, None)
+            return Meeting(threads, None, marks)
         if operation.kind == "elect":
             lowest = np.bitwise_count((members & -members) - 1).astype(np.int64)
             return Meeting(threads, (lowest, doubt), None)
         data, data_doubt = self._operand(waiting, 1)
         result = _collective(node, operation, np.broadcast_to(data, len(live)), members)
         return Meeting(
-            threads, (members, GUESS) if result is None else (result, doubt | data_doubt), None
+            threads, (members, GUESS) if result is None else (result, doubt | data_doubt), marks
         )
 
     def _operand(self, waiting: Waiting, n: int) -> Known:

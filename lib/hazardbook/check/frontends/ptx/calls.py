@@ -15,11 +15,16 @@ from hazardbook.check.frontends.ptx.lowering import (
 )
 from hazardbook.check.frontends.ptx.syntax import NAME, Function, Module, Statement
 from hazardbook.check.ir.effects import Access, Variable
-from hazardbook.check.ir.instructions import Form, NotUnderstood, Program, Type
+from hazardbook.check.ir.instructions import (
+    DEEPEST_CALL,
+    MOST_INSTRUCTIONS,
+    Form,
+    NotUnderstood,
+    Program,
+    Type,
+)
 from hazardbook.symbols import demangle
 
-MOST_INSTRUCTIONS = 500_000
-DEEPEST_CALL = 100
 PIECE = "$at"  # joins a call's parameter to an offset, to make the name of a register
 SPECIAL = re.compile(
     r"%((?:n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyz]|cluster_n?ctarank|laneid|lanemask_\w\w"

@@ -1,0 +1,100 @@
+"""Opcodes and operands, taken apart."""
+
+import re
+import struct
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+STEP = 16  # bytes to an instruction
+# Each has a twin, with U before its name, that a warp computes once.
+TWINNED = frozenset(
+    """BMSK BREV F2F F2FP F2I FADD FFMA FLO FMNMX FMUL FRND FSEL FSETP I2F I2FP IABS IADD3 IMAD
+    IMNMX ISETP LDC LEA LOP3 MOV PLOP3 POPC PRMT SEL SGXT SHF VIADD VIMNMX""".split()
+)
+SAME_AS = {"LDCU": "LDC", "S2UR": "S2R", "CS2UR": "CS2R", "VOTEU": "VOTE"}
+_REGISTER = re.compile(r"(U?[RP])(\d+|Z|T)((?:\.\w+)*)")
+_CONSTANT = re.compile(r"c\[(0x\w+)\]\[(.*)\]((?:\.\w+)*)")
+_DESCRIPTOR = re.compile(r"\bdesc\[\w+\]|\.reuse| ")
+_TWO_ADDRESSES = re.compile(r"^(\[.*?\])\[")
+
+
+class Opcode:
+    """Such as LDG.E.64. `steers` is nvdisasm's word that it branches or synchronises."""
+
+    def __init__(self, text: str, steers: bool) -> None:
+        name, *self.words = text.split(".")
+        self.text, self.steers = text, steers
+        self.name = name[1:] if name[0] == "U" and name[1:] in TWINNED else SAME_AS.get(name, name)
+
+    def __contains__(self, word: str) -> bool:
+        return word in self.words
+
+    def among(self, words: str, otherwise: str = "") -> str:
+        return next((word for word in self.words if word in words.split()), otherwise)
+
+
+opcode_of = cache(Opcode)
+Statement = tuple[str, Opcode, str]  # its guard such as "!P0", its opcode and its operands
+
+
+class Term(NamedTuple):
+    """An operand."""
+
+    kind: str  # register, predicate, number, real, constant, address or other
+    name: str = ""  # a register's, or else its whole text
+    number: int = 0  # or an offset
+    sign: str = ""  # -, ~ or !
+    absolute: bool = False
+    suffix: str = ""  # such as .64, .X4 or .H1_H1
+    registers: tuple["Term", ...] = ()  # those in an address
+    bank: int = 0
+
+    def bits(self, layout: str) -> int:
+        """Of a real, where `layout` is struct's letter for a half, a float or a double."""
+        real = float(self.name.replace("QNAN", "nan").replace("SNAN", "nan"))
+        return int.from_bytes(struct.pack(f"<{layout}", real), "little", signed=True)
+
+
+@lru_cache(maxsize=2**15)
+def terms(operands: str) -> tuple[Term, ...]:
+    text = _TWO_ADDRESSES.sub(r"\1,[", _DESCRIPTOR.sub("", operands))
+    return tuple(map(term, text.split(","))) if text else ()
+
+
+@lru_cache(maxsize=2**15)
+def term(text: str) -> Term:
+    if re.fullmatch(r"-?0x[0-9a-f]+", text):
+        return Term("number", number=int(text, 16))
+    if re.fullmatch(r"[-+]?(\d[\d.e+-]*|INF|[QS]NAN)", text):
+        return Term("real", text)
+    sign, absolute = text[0] * (text[0] in "-~!"), "|" in text
+    bare = text.lstrip("-~!").replace("|", "")
+    if found := _REGISTER.fullmatch(bare):
+        kind = "register" if found[1][-1] == "R" else "predicate"
+        return Term(kind, found[1] + found[2], 0, sign, absolute, found[3])
+    if found := _CONSTANT.fullmatch(bare):
+        offset, registers = _sum(found[2])
+        return Term(
+            "constant", text, offset, sign, absolute, found[3], registers, int(found[1], 16)
+        )
+    if bare[0] == "[":
+        offset, registers = _sum(bare[1:-1])
+        return Term("address", text, offset, registers=registers)
+    return Term("other", text)
+
+
+def _sum(text: str) -> tuple[int, tuple[Term, ...]]:
+    parts = [term(part) for part in text.split("+")]
+    if any(part.kind not in ("number", "register") for part in parts):
+        raise ValueError(text)
+    registers = (part for part in parts if part.kind == "register" and part.name[-1] != "Z")
+    return sum(part.number for part in parts), tuple(registers)
+
+
+@cache
+def run_of(first: str, count: int) -> tuple[str, ...]:
+    """That many registers, from `first` on."""
+    if first[-1] == "Z":
+        return (first,) * count
+    bank = first.rstrip("0123456789")
+    return tuple(f"{bank}{int(first[len(bank) :]) + n}" for n in range(count))

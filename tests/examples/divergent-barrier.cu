@@ -93,3 +93,30 @@ for (int i = 0; i < n; ++i) { if (t == 0) printf("%d", i); SYNC; }
 // sound: an unaligned barrier in each arm
 if (t % 2) { x[t] = 1; ASM("barrier.sync 0;" ::); y[t] = x[0]; }
 else { atomicAdd(y, 1); ASM("barrier.sync 0;" ::); }
+
+// error: a bound that has each thread's own offset in it, no bounds
+int own = t % n;
+ROLLED for (int i = own; i < y[0] + OR(0, own); i += n) { x[i] = 1; SYNC; }
+y[t] = 1; SYNC;
+
+// error: a break before the last pass
+ROLLED for (int base = 0; base < n; base += OR(64, 128)) {
+  SYNC; if (base + t >= n) break;
+  x[base + t] = 1;
+}
+y[t] = 1; SYNC;
+
+// error: a break on the last pass, with a barrier still to come
+ROLLED for (int base = 0; base < n; base += 128) {
+  SYNC; if (base + t >= n) OR(break, continue);
+  x[base + t] = 1; OR(SYNC, );
+}
+y[t] = 1; SYNC;
+
+// sound: a vote on words that a signed remainder picks
+ROLLED for (int i = n; i >= 0; i -= 256) {
+  s[t] = x[i + t];
+  SYNC; int all = s[t % 32]; SYNC;
+  if (!__all_sync(~0u, all)) break;
+}
+if (t == 0) *y = 1;

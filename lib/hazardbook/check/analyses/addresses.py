@@ -99,30 +99,42 @@ def _is_placeholder(origin: Origin) -> bool:
 
 def location(access: Node) -> Hashable:
     """Equal for two accesses whose addresses are the same sum."""
-    terms = Counter[Hashable]({1: access.offset})
-    _expand(access.operands[0], 1, terms, DEEPEST_SUM)
-    return frozenset(item for item in terms.items() if item[1])
+    return frozenset(summed((access.offset, 1), (access.operands[0], 1)).items())
+
+
+def summed(*parts: tuple[Value, int]) -> dict[Hashable, int]:
+    """The terms of these values, each times its factor. The constant's key is 1."""
+    terms = Counter[Hashable]()
+    for value, factor in parts:
+        _expand(value, factor, terms, DEEPEST_SUM)
+    return {term: factor for term, factor in terms.items() if factor}
 
 
 def _expand(value: Value, times: int, terms: Counter[Hashable], depth: int) -> None:
     if isinstance(value, int):
         terms[1] += value * times
         return
-    parts: list[tuple[Value, int]]
-    match value.op if depth and "hi" not in value.form.mode else "", value.operands:
-        case ("cvta" | "cvt", [a]) | ("part", [a, 0]) | ("pack", [Node() as a, _]):
-            parts = [(a, 1)]
-        case "add" | "sub", [a, b]:
-            parts = [(a, 1), (b, 1 if value.op == "add" else -1)]
-        case "mul" | "mad", [a, int(factor), *rest]:
-            parts = [(a, factor), *((c, 1) for c in rest)]
-        case "shl", [a, int(shift)] if 0 <= shift < 64:
-            parts = [(a, 1 << shift)]
-        case _:
-            terms[formula(value)] += times
-            return
+    parts = addends(value) if depth else []
     for part, factor in parts:
         _expand(part, times * factor, terms, depth - 1)
+    if not parts:
+        terms[formula(value)] += times
+
+
+def addends(value: Node) -> list[tuple[Value, int]]:
+    """If it is a sum: each term, with its factor."""
+    match value.op if "hi" not in value.form.mode else "", value.operands:
+        case ("cvta" | "cvt", [a]) | ("part", [a, 0]) | ("pack", [Node() as a, _]):
+            return [(a, 1)]
+        case "neg", [a]:
+            return [(a, -1)]
+        case "add" | "sub", [a, b]:
+            return [(a, 1), (b, 1 if value.op == "add" else -1)]
+        case "mul" | "mad", [a, int(factor), *rest]:
+            return [(a, factor), *((c, 1) for c in rest)]
+        case "shl", [a, int(shift)] if 0 <= shift < 64:
+            return [(a, 1 << shift)]
+    return []
 
 
 def formula(value: Value, depth: int = 3) -> Hashable:

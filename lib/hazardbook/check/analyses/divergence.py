@@ -5,7 +5,10 @@ import math
 from collections import defaultdict
 
 from hazardbook.check.analyses import spread
-from hazardbook.check.analyses.addresses import Addresses, formula
+from hazardbook.check.analyses.addresses import Addresses
+from hazardbook.check.analyses.cancelling import cancels
+from hazardbook.check.analyses.copies import among_copies
+from hazardbook.check.analyses.flags import kept_in
 from hazardbook.check.analyses.reach import Parted, Reach, deciding, is_one_side
 from hazardbook.check.analyses.spread import (
     LANE,
@@ -22,7 +25,8 @@ from hazardbook.check.ir.flow import Block, Loop, reachable
 from hazardbook.check.ir.instructions import Shape
 from hazardbook.check.ir.ssa import Code, Node, Value
 
-WARP, MOST_CHOICES = 32, 32
+WARP = 32
+HIGH = -(2**16)  # the bits that no thread's index reaches
 LARGEST_BLOCK = (1024, 1024, 64)
 # Each comparison as `sign × (a − b) + bias < 0`.
 ORDERINGS = {"lt": (1, 0), "le": (1, -1), "gt": (-1, 0), "ge": (-1, -1)}
@@ -44,6 +48,12 @@ class Divergence:
     ) -> None:
         self._code, self._addresses, self._reach = code, addresses, reach
         self._exact = shape
+        flat = threads < LARGEST_BLOCK[0] and all(
+            node.op != "tid.y" for node in code.blocks[0].nodes
+        )
+        self.width = (
+            shape[0] if shape else threads if flat else None
+        )  # of the block, if it is known
         self._shape = shape or tuple(min(size, threads) for size in LARGEST_BLOCK)
         self._columns = (1 << (self._shape[0] - 1).bit_length()) - 1
         self._thread = self._columns | ROW * (self._shape[1:] != (1, 1))
@@ -53,10 +63,15 @@ class Divergence:
         self._by_control: defaultdict[Node, int] = defaultdict(int)
         self._left_unevenly: defaultdict[Loop, int] = defaultdict(int)
         self._wanted = deciding(branches)
+        self._copies = among_copies(self._wanted)
         self._pending = sorted(node.rank for node in self._wanted)
         self._queued = set(self._wanted)
+        self._far_sighted: set[Node] = set()  # they look beyond their own operands
         while self._pending:
             self._visit(code.nodes[heapq.heappop(self._pending)])
+            for node in () if self._pending else self._far_sighted.copy():
+                if (self._evaluate(node) or UNIFORM).bits & ~self._values[node].bits:
+                    self._queue(node)
 
     def varies(self, branch: Node) -> bool:
         return bool(self._values.get(branch, UNIFORM).bits & THREAD)
@@ -99,7 +114,7 @@ class Divergence:
         self._queued.remove(node)
         if (new := self._evaluate(node)) is None:
             return
-        if (control := self._by_control.get(node)) and (new.bits or not _is_no_choice(node)):
+        if control := self._by_control.get(node):
             new = depending_on(new.bits | control)
         old = self._values.get(node)
         if (new := spread.either(old, new) if old else new) != old:
@@ -213,6 +228,11 @@ class Divergence:
                 return spread.divide(a, known, shape)
             case "and" | "or" if form.type.kind == "pred":
                 return Spread(int(op == "or")) if int(op == "or") in (a.known, b.known) else None
+            case "and" if (
+                a.wild and known.bit_count() == 1 and (flag := kept_in(node.operands[0], known))
+            ):
+                self._far_sighted.add(node)
+                return unknown(self._value(flag, node.block))
             case "and" if known:
                 return self._masked(a, known)
             case "xor" if 0 < known < 2**16 and form.type.kind != "pred":
@@ -223,10 +243,14 @@ class Divergence:
                 return unknown(self._masked(a, (1 << c.known) - 1 << known))
             case "or" if not (a.wild or b.wild):
                 return self._disjoint_sum(a, b) or self._disjoint_sum(b, a)
-            case "selp" if c and (not c.bits or (a == b and not a.bits and _is_no_choice(node))):
+            case "selp" if c and (not c.bits or node in self._copies):
                 return spread.either(a, b)
             case "setp" if c is None:
-                return self._compared(node, a, b)
+                truth = self._compared(node, a, b)
+                if (not truth or truth.bits) and a.bits and b.bits and self._cancels(node):
+                    self._far_sighted.add(node)
+                    return UNIFORM
+                return truth
         return None
 
     def _masked(self, a: Spread, mask: int) -> Spread:
@@ -245,11 +269,11 @@ class Divergence:
         return spread.add(low, high) if fits else None
 
     def _remainder(self, node: Node, a: Spread) -> Spread | None:
-        """`a % 32` for a signed `a` is compiled as `a - (a & -32)`."""
+        """`a % 32` for a signed `a` is compiled as `a - (a & -32)`, less any unused top bits."""
         match node.operands[1]:
-            case Node(op="and", operands=[whole, int(mask)]) if mask < -1 and not ~mask & -mask:
+            case Node(op="and", operands=[whole, int(mask)]) if not ~(mask | HIGH) & -(mask | HIGH):
                 same = self._value(whole, node.block) == a and not (a.wild or a.slack)
-                return self._masked(a, ~mask) if same else None
+                return self._masked(a, ~(mask | HIGH)) if same else None
         return None
 
     def _compared(self, node: Node, a: Spread, b: Spread) -> Spread | None:
@@ -270,6 +294,11 @@ class Divergence:
                 return unknown(truth, *signs) if any(sign.bits for sign in signs) else truth
         return None
 
+    def _cancels(self, test: Node) -> bool:
+        return cancels(
+            test, lambda value: bool(self._values.get(value, UNIFORM).bits), self._by_control
+        )
+
     def _split(self, start: Block, bits: int) -> None:
         """Threads part at the end of `start`. Mark what differs where they meet again."""
         parted = Parted(start)
@@ -286,7 +315,7 @@ class Divergence:
         for phi in block.nodes:
             if phi.op != "phi":
                 break
-            if len({phi.operands[n] for n in sides}) > 1:
+            if len({phi.operands[n] for n in sides}) > 1 and phi not in self._copies:
                 self._mark(phi, bits)
 
     def _leave_unevenly(self, loop: Loop, bits: int) -> None:
@@ -303,19 +332,6 @@ class Divergence:
         if bits & ~self._by_control[node] and node.op != "barrier":
             self._by_control[node] |= bits
             self._queue(node)
-
-
-def _is_no_choice(choice: Node) -> bool:
-    """The assembler may compute a value again, for some threads only, into the same register."""
-    formulas, seen, pending = set(), set(), list[Value]([choice])
-    while pending and len(formulas) < 2 and len(seen) < MOST_CHOICES:
-        if (value := pending.pop()) not in seen:
-            seen.add(value)
-            if isinstance(value, Node) and value.op in ("phi", "selp"):
-                pending += value.operands if value.op == "phi" else value.operands[:2]
-            elif isinstance(value, int) or value.op != "undefined":
-                formulas.add(formula(value))
-    return choice.op in ("phi", "selp") and len(formulas) < 2 and not pending
 
 
 def _butterfly(node: Node) -> Value | None:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from hazardbook.check.analyses import paths
 from hazardbook.check.analyses.divergence import Divergence
+from hazardbook.check.analyses.last_pass import breaks_on_the_last_pass
 from hazardbook.check.analyses.partings import Parting
 from hazardbook.check.analyses.reach import Reach, is_one_side
 from hazardbook.check.ir.effects import Access, Barrier
@@ -36,6 +37,7 @@ def find_splits(partings: list[Parting], divergence: Divergence, reach: Reach) -
             parting.barriers
             and not (in_a_role and _is_free(parting.barriers[0]))
             and not roles >= parting.ways.keys()
+            and not breaks_on_the_last_pass(parting, divergence)
         ):
             found.append((_classify(parting, divergence), parting))
     order = ("loop", "arms", "stranded", "busy", "exit")

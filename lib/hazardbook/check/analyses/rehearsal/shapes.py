@@ -38,6 +38,8 @@ def likely_shapes(plan: Plan, most: int | None, hints: Sequence[int]) -> list[li
         )
         named = [(x, y) for x, y in zip(hints, [*hints[1:], *hints[-1:]], strict=True)]
         usual = [(x, y, 1) for x, y in (*named[:2], *tiles) if WARP <= x * y <= MOST_THREADS]
+        if ops >= {"tid.x", "ntid.x"} and plan.layout.declared is not None:
+            usual.insert(1, (USUAL_SIZES[0], 1, 1))  # a helper may number threads by both axes
     if not most or most > MOST_THREADS:
         return [[], list(dict.fromkeys(usual))]
     narrower = [x for x in USUAL_WIDTHS if most % x == 0 and x < most]

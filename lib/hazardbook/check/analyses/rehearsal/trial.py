@@ -28,7 +28,7 @@ class Found(NamedTuple):
 
 class Trial:
     def __init__(self, plan: Plan, shape: Shape) -> None:
-        self._plan, self._steps = plan, 0
+        self._plan, self._shape, self.steps = plan, shape, 0
         self.runs: list[Run] = []  # those that the kernel can be meant for
         self.reached: set[Node] = set()
         self._reached_in_vain: set[Node] = set()
@@ -40,7 +40,7 @@ class Trial:
             self._steer()
             for launch in usual:
                 unsettled = any(not found.sure for found in self._weighed())
-                if self._steps < FOR_MORE_RUNS * (1 + 3 * unsettled):
+                if self.steps < FOR_MORE_RUNS * (1 + 3 * unsettled):
                     self._add(launch)
             self._steer()
         self.found = {found.seen.key: found for found in self._weighed()}
@@ -51,7 +51,7 @@ class Trial:
         lacking = run.machine.memory.lacks_values or run.machine.garbage.lacks_values
         if lacking and not run.illegal and plan.need_everything():
             run = Run(plan, launch, FOR_A_RUN + 2 * len(plan.needed))
-        self._steps += run.machine.steps + TO_START_A_RUN
+        self.steps += run.machine.steps + TO_START_A_RUN
         if run.illegal:
             self.refusal = run.illegal
             self._reached_in_vain.update(run.reached)
@@ -66,12 +66,12 @@ class Trial:
         for run in self.runs:  # which grows
             unreached = {node.block: node for node in plan.subjects - self.reached}
             for target in sorted(unreached.values(), key=lambda node: node.block.order):
-                if self._steps > FOR_MORE_RUNS:
+                if self.steps > FOR_MORE_RUNS:
                     return
                 turn = None if target in self.reached else obstacle(plan, run, target)
                 if turn and (turn, run.launch.changed) not in self._tried:
                     self._tried.add((turn, run.launch.changed))
-                    self._steps += TO_START_A_RUN
+                    self.steps += TO_START_A_RUN
                     if launch := steered(plan, run, *turn):
                         self._add(launch)
 
@@ -126,12 +126,14 @@ class Trial:
     def misfits(self) -> int:
         """The kinds of sign that the kernel is not meant for this shape."""
         plain = [f.seen for f in self.found.values() if f.launch.is_round and f.seen.doubt <= INPUT]
+        rows_share_warps = self._shape[0] % WARP != 0 and self._shape[1] > 1
         return sum(
             [
                 bool(self._reached_in_vain - self.reached),
                 any(run.machine.memory.reads_outside for run in self.runs if run.launch.is_round),
                 any(seen.kind == "unset" for seen in plain),
                 any(seen.kind in BARRIER_FAULTS for seen in plain),
+                rows_share_warps and any(seen.kind == "absent" for seen in plain),
                 any({node.op for node in seen.ends} == {"store"} for seen in plain),
             ]
         )

@@ -1,14 +1,18 @@
 """Trying shapes of block, and deciding what their trials prove."""
 
+import math
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from hazardbook.check.analyses.rehearsal.launch import Launch
+from hazardbook.check.analyses.rehearsal.machine import ACCESS_COST
 from hazardbook.check.analyses.rehearsal.plan import Plan
 from hazardbook.check.analyses.rehearsal.sightings import DATA, GUESS, Sighting
 from hazardbook.check.analyses.rehearsal.trial import Trial
 from hazardbook.check.ir.instructions import Shape
 from hazardbook.check.ir.ssa import Node, slice_of
+
+FOR_ALL_SHAPES, LONGEST_PASS = 150_000, 3_000  # in steps
 
 
 class Witness(NamedTuple):
@@ -41,11 +45,18 @@ def rehearse(plan: Plan, candidates: list[list[Shape]]) -> Rehearsal:
     """`candidates` are the shapes that the kernel states or implies, and then those to guess at."""
     plan.need_the_usual()
     stated, others = candidates
-    refusal = ""
+    refusal, a_pass = "", len(plan.needed) + ACCESS_COST * len(plan.shared)
+    # With no arrays to overrun, machine code refutes few shapes, so a finding must try them all.
+    is_limited = plan.layout.declared is not None and not stated
+    left = math.inf if not is_limited else FOR_ALL_SHAPES if a_pass <= LONGEST_PASS else -1
     for shapes in (stated, others):
         trials = []
         for each in shapes:
-            if not (trial := Trial(plan, each)).runs:
+            if left < 0:
+                why = "it is too long to try in every shape of block, and none is stated"
+                return Rehearsal((), plan.subjects, why)
+            left -= (trial := Trial(plan, each)).steps
+            if not trial.runs:
                 refusal = trial.refusal
                 continue
             trials.append(trial)

@@ -1,7 +1,7 @@
 """The instructions that only compute. One that is not known gives a value that is not known."""
 
 import re
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import dropwhile, permutations
 
 from hazardbook.check.frontends.sass.constants import SHARED
@@ -295,7 +295,7 @@ def pack_predicates(code: Lowering, opcode: Opcode, terms: Terms) -> None:
     named = _predicates(opcode, terms)
     rest = code.binary("and", code.read(terms[-2]), ~sum(1 << bit for bit, _ in named))
     bits = (code.choice(1 << bit, 0, code.get(name)) for bit, name in named)
-    code.write(terms[0], code.total(rest, *bits))
+    code.write(terms[0], reduce(partial(code.binary, "or"), bits, rest))
 
 
 def unpack_predicates(code: Lowering, opcode: Opcode, terms: Terms) -> None:

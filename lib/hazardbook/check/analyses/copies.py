@@ -1,0 +1,62 @@
+"""Choices that are none.
+
+Short of registers, the assembler computes a value again where it needs it, perhaps for some threads
+only. That looks like a choice between two values, on which threads could disagree. So does a
+word that the compiler loads again on one path, in case a store there has changed it.
+"""
+
+import heapq
+from collections.abc import Hashable, Set
+
+from hazardbook.check.analyses.addresses import summed
+from hazardbook.check.ir.ssa import Node
+
+CHOICES = ("phi", "selp")
+UNSEEN, CHANGING = -1, -2
+MAY_CHANGE = frozenset(("own", "timing", "unknown", "opaque", "activemask"))
+
+
+def among_copies(nodes: Set[Node]) -> set[Node]:
+    """The choices whose sides are all the same function of thread, arguments and memory."""
+    numbers, known = dict.fromkeys(nodes, UNSEEN), dict[Hashable, int]()
+
+    def number(node: Node) -> int:
+        given = [
+            numbers[value] if isinstance(value, Node) else known.setdefault(value, len(known))
+            for value in (node.operands[:2] if node.op == "selp" else node.operands)
+        ]
+        if node.op in CHOICES:
+            sides = set(given) - {UNSEEN}
+            return CHANGING if len(sides) > 1 else min(sides, default=UNSEEN)
+        if node.op == "undefined":
+            return UNSEEN
+        if node.op in MAY_CHANGE or min(given, default=0) < 0:
+            return CHANGING
+        if word := _word(node):
+            return known.setdefault(word, len(known))
+        if node.effect and node.op != "address":
+            return CHANGING
+        return known.setdefault((node.form, node.offset, *given), len(known))
+
+    by_rank = {node.rank: node for node in nodes}
+    pending = sorted(by_rank)
+    while pending:
+        node = by_rank[heapq.heappop(pending)]
+        if (old := numbers[node]) != CHANGING and (new := number(node)) != old:
+            numbers[node] = new if old == UNSEEN else CHANGING
+            for user in node.users:
+                if numbers.get(user, CHANGING) != CHANGING:
+                    heapq.heappush(pending, user.rank)
+    return {node for node in nodes if node.op in CHOICES and numbers[node] >= 0}
+
+
+def _word(node: Node) -> Hashable:
+    """What an ordinary load reads, also where it is a half of a wider one."""
+    load, further = node, 0
+    match node.op, node.operands:
+        case "part", [Node() as whole, int(n)]:
+            load, further = whole, n * node.form.type.bits // 8
+    if load.op != "load" or load.access.strong or load.access.space in ("local", "generic"):
+        return None
+    where = summed((load.operands[0], 1), (load.offset + further, 1))
+    return frozenset(where.items()), load.access.space, node.form.type.bits

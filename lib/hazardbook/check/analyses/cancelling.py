@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from itertools import count
 
-from hazardbook.check.analyses.addresses import addends, formula
+from hazardbook.check.analyses.addresses import DEEPEST_SUM, addends, formula
 from hazardbook.check.ir.ssa import Node, Value
 
 MOST_STEPS = 200
@@ -22,7 +22,7 @@ def cancels(test: Node, varies: Callable[[Value], bool], by_control: Mapping[Nod
             return Terms()
         if value in assumed:
             return assumed[value]
-        whole = Terms([formula(value)])
+        whole = Terms([formula(value, DEEPEST_SUM)])
         if next(steps) > MOST_STEPS or by_control.get(value):
             return whole
         if value.op == "phi":  # does each pass keep what the first one had?

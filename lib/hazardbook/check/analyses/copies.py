@@ -13,7 +13,7 @@ from hazardbook.check.ir.ssa import Node
 
 CHOICES = ("phi", "selp")
 UNSEEN, CHANGING = -1, -2
-MAY_CHANGE = frozenset(("own", "timing", "unknown", "opaque", "activemask"))
+MAY_CHANGE = frozenset(("phi", "own", "timing", "unknown", "opaque", "activemask"))
 
 
 def among_copies(nodes: Set[Node]) -> set[Node]:
@@ -23,11 +23,11 @@ def among_copies(nodes: Set[Node]) -> set[Node]:
     def number(node: Node) -> int:
         given = [
             numbers[value] if isinstance(value, Node) else known.setdefault(value, len(known))
-            for value in (node.operands[:2] if node.op == "selp" else node.operands)
+            for value in node.operands
         ]
-        if node.op in CHOICES:
-            sides = set(given) - {UNSEEN}
-            return CHANGING if len(sides) > 1 else min(sides, default=UNSEEN)
+        sides = set(given[:2] if node.op == "selp" else given) - {UNSEEN}
+        if node.op in CHOICES and len(sides) < 2:
+            return min(sides, default=UNSEEN)
         if node.op == "undefined":
             return UNSEEN
         if node.op in MAY_CHANGE or min(given, default=0) < 0:
@@ -38,6 +38,11 @@ def among_copies(nodes: Set[Node]) -> set[Node]:
             return CHANGING
         return known.setdefault((node.form, node.offset, *given), len(known))
 
+    def is_a_copy(choice: Node) -> bool:
+        sides = choice.operands[:2] if choice.op == "selp" else ()
+        own = {numbers[side] if isinstance(side, Node) else known[side] for side in sides}
+        return numbers[choice] >= 0 and own <= {numbers[choice], UNSEEN}
+
     by_rank = {node.rank: node for node in nodes}
     pending = sorted(by_rank)
     while pending:
@@ -47,7 +52,7 @@ def among_copies(nodes: Set[Node]) -> set[Node]:
             for user in node.users:
                 if numbers.get(user, CHANGING) != CHANGING:
                     heapq.heappush(pending, user.rank)
-    return {node for node in nodes if node.op in CHOICES and numbers[node] >= 0}
+    return {node for node in nodes if node.op in CHOICES and is_a_copy(node)}
 
 
 def _word(node: Node) -> Hashable:

@@ -315,7 +315,7 @@ class Divergence:
         for phi in block.nodes:
             if phi.op != "phi":
                 break
-            if len({phi.operands[n] for n in sides}) > 1 and phi not in self._copies:
+            if len({phi.operands[n] for n in sides}) > 1:
                 self._mark(phi, bits)
 
     def _leave_unevenly(self, loop: Loop, bits: int) -> None:
@@ -329,7 +329,7 @@ class Divergence:
                 self._mark(node, bits)
 
     def _mark(self, node: Node, bits: int) -> None:
-        if bits & ~self._by_control[node] and node.op != "barrier":
+        if bits & ~self._by_control[node] and node.op != "barrier" and node not in self._copies:
             self._by_control[node] |= bits
             self._queue(node)
 

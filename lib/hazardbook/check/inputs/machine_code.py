@@ -18,7 +18,7 @@ from hazardbook.errors import CompileError, CouldNotCheck
 from hazardbook.gpu import installed
 
 READABLE = range(80, 130)
-LARGEST_PART = 2 * 2**20  # bytes of instructions, unless one kernel has more
+LARGEST_PART = 2 * 2**20  # bytes of instructions, to within a kernel
 
 
 def add(
@@ -64,17 +64,16 @@ def _chosen(builds: set[str], stated: Sequence[str]) -> set[str]:
 
 
 def _parts(path: Path, sizes: dict[str, int]) -> Iterator[DeviceCode]:
-    parts: list[dict[str, int]] = []
-    whole, room = digest(path), 0
+    """Of about equal size, and at least two if there is work for two processes."""
+    whole, total, so_far = digest(path), sum(sizes.values()), 0
+    count = max(-(-total // LARGEST_PART), 1 + (total > LARGEST_PART // 4))
+    parts = defaultdict(list)
     for symbol, size in sizes.items():
-        if size > room:
-            parts.append({})
-            room = LARGEST_PART
-        parts[-1][symbol] = size
-        room -= size
-    for part in parts:
-        own = hashlib.sha256(whole + " ".join(part).encode()).digest()
-        yield DeviceCode(path, own, sum(part.values()), _arch(path), (*part,))
+        parts[so_far * count // (total + 1)].append(symbol)
+        so_far += size
+    for symbols in parts.values():
+        own = hashlib.sha256(whole + " ".join(symbols).encode()).digest()
+        yield DeviceCode(path, own, sum(sizes[s] for s in symbols), _arch(path), tuple(symbols))
 
 
 def assembled(source: Source, reading: Reading) -> Source:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from hazardbook.check.analyses.rehearsal.launch import WARP
 from hazardbook.check.analyses.rehearsal.plan import Plan
@@ -59,6 +60,7 @@ def _sizes(plan: Plan, hints: Sequence[int]) -> list[int]:
     # An array with an element for each thread, or for each warp, gives away an unusual size.
     lengths = [v.size // max(plan.widths(v), default=1) for *_, v in plan.layout.extents]
     sizes += [n if n >= WARP else n * WARP for n in lengths if n & (n - 1)][:2]
-    # In machine code, too large a block runs from one array into the next and is not refused.
-    sizes += [WARP] * (plan.layout.declared is not None)
+    # Machine code has no arrays to say that a hint is a tile, of which a thread has a few items.
+    if plan.layout.declared is not None:
+        sizes[:0] = [tile // items for tile, items in pairwise(hints[:2]) if 1 < items <= 16]
     return [n for n in sizes if 0 < n <= MOST_THREADS and (n % WARP == 0 or n in lanes)]

@@ -108,7 +108,12 @@ class _Inliner(Lowering):
     def _branch(self, condition: Operand, target: str) -> None:
         if isinstance(condition, str):
             condition, plain = self.polarity(condition)
+            # Each way gets only its own side, as the other may be a dead value of another variable.
+            for name, sides in (chosen := self.chosen_by(condition)).items():
+                self.put(name, sides[not plain])
             self._leave(BRANCH, condition, *((target, "") if plain else ("", target)))
+            for name, sides in chosen.items():
+                self.put(name, sides[plain])
             self.truths[condition] = not plain
         elif condition:
             self._leave(JUMP, target)

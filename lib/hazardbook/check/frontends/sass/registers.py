@@ -8,6 +8,7 @@ from hazardbook.check.frontends.sass.values import (
     B64,
     MOVE,
     PREDICATE,
+    SELECT,
     Values,
     form,
     wrapped,
@@ -28,6 +29,7 @@ class Registers(Values):
         self.truths: dict[Operand, bool] = {}  # of the conditions that led here
         self._held: dict[str, Operand | Half] = dict(FIXED)
         self._changed: dict[str, None] = {}
+        self._guarded: dict[str, None] = {}
 
     def flush(self) -> None:
         for name in self._changed:
@@ -35,9 +37,15 @@ class Registers(Values):
             self.instructions.append(step)
         self._changed.clear()
 
+    def chosen_by(self, condition: Operand) -> dict[str, list[Operand]]:
+        """The registers that were written under it: their values if it holds, and if not."""
+        held = {name: self._held.get(name) for name in self._guarded}
+        choices = {n: self.made_by(v, SELECT) for n, v in held.items() if isinstance(v, str)}
+        return {name: choice[:2] for name, choice in choices.items() if condition in choice[2:]}
+
     def forget(self) -> None:
         super().forget()
-        self._held, self.truths = dict(FIXED), {}
+        self._held, self.truths, self._guarded = dict(FIXED), {}, {}
 
     def _whole(self, name: str) -> Operand:
         if (value := self._held.get(name)) is None:
@@ -57,6 +65,7 @@ class Registers(Values):
             if self.guard != 1:
                 value = self.half(*value) if isinstance(value, tuple) else value
                 value = self.choice(value, self._whole(name), self.guard)
+                self._guarded[name] = None
             self._held[name], self._changed[name] = value, None
 
     def get_pair(self, low: str, high: str) -> Operand:

@@ -38,6 +38,7 @@ report:
 	"$(PYTHON)" -m hazardbook.reports.publish
 	"$(PYTHON)" benchmarks/speed_page.py
 	"$(PYTHON)" benchmarks/check_corpus.py
+	"$(PYTHON)" benchmarks/machine_code.py
 
 test:
 	$(if $(filter 1,$(FAULTS)),HAZARDBOOK_FAULTS=1) "$(PYTHON)" -m pytest

@@ -11,14 +11,21 @@ from typing import NamedTuple
 
 FOLDER = Path(__file__).with_name("examples")
 PRELUDE = (FOLDER / "prelude.cuh").read_text()
+HELPERS, OPENING = re.split('(?=extern "C" __global__)', PRELUDE)
 VARIANTS = {False: ["FIX(...)", "OR(a, b) a"], True: ["FIX(...) __VA_ARGS__", "OR(a, b) b"]}
 HEADING = re.compile(r"(?m)^// (error|warning|note|sound): (.*)\n")
 
 
-def source(body, threads=None, fixed=False):
+def kernel(body, threads=None, fixed=False, name="kernel"):
+    """Without the helpers, so that one file can hold many."""
     bounds = f"__launch_bounds__({threads})" if threads else ""
     macros = "".join(f"#define {each}\n" for each in [f"BOUNDS {bounds}", *VARIANTS[fixed]])
-    return f"{macros}{PRELUDE}{body}\n}}\n"
+    opening = OPENING.replace("kernel(", f"{name}(")
+    return f"#undef BOUNDS\n#undef FIX\n#undef OR\n{macros}{opening}{body}\n}}\n"
+
+
+def source(body, threads=None, fixed=False):
+    return HELPERS + kernel(body, threads, fixed)
 
 
 class Example(NamedTuple):

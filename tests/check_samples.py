@@ -59,8 +59,7 @@ def fatbin(*entries):
     body = b""
     for kind, data in entries:
         data = data.ljust(len(data) // 8 * 8 + 8, b"\0")
-        fields = kind, 0x101, 80, len(data), 0, 64 * (kind == 1), 0, 8, 90, 72, 0, 0x11, 0, 0, 72
-        body += (
-            struct.pack("<HHIQIIHHIIIQQQ", *fields[:-1]) + struct.pack("<I12x", fields[-1]) + data
-        )
+        options, name = (64, 72) if kind == 1 else (0, 0)  # where they are in the header
+        fields = kind, 0x101, 80, len(data), 0, options, 0, 8, 90, name, 0, 0x11, 0, 0, 72
+        body += struct.pack("<HHIQIIHHIIIQQQI12x", *fields) + data
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body

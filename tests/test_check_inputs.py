@@ -28,17 +28,16 @@ def test_hand_written_ptx(cli, text):
     assert "PTX line 13" in found["message"]
 
 
-def test_a_wheel_is_read_and_kernels_without_ptx_are_listed(cli, tmp_path):
+def test_a_wheel_is_read_through_its_ptx_and_else_its_machine_code(cli, tmp_path):
     hidden = rig.assemble(rig.ptx(SOURCE.replace("tail", "hidden"), "sm_90"), "sm_90")
     with zipfile.ZipFile(tmp_path / "a.whl", "w") as archive:
         archive.writestr("../escapes.so.1", fatbin((1, PTX.encode()), (2, hidden)))
         archive.writestr("a/__init__.py", "raise SystemExit('imported')")
     status, out, _ = cli("a.whl", "--json")
     result = json.loads(out)
-    assert (status, result["kernels"], result["findings"][0]["kernel"]) == (1, 2, "tail")
-    assert [(s["kernel"], s["reason"]) for s in result["skipped"]] == [
-        ("hidden", "there is no PTX")
-    ]
+    assert (status, result["kernels"], result["skipped"]) == (1, 2, [])
+    read = {found["kernel"]: "machine code" in found["message"] for found in result["findings"]}
+    assert read == {"tail": False, "hidden": True}
     assert not (tmp_path.parent / "escapes.so.1").exists()
 
 

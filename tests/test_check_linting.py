@@ -209,7 +209,7 @@ def test_a_failure_in_one_kernel_keeps_the_other_findings_and_is_not_remembered(
     files, judge = {"a_ptx": PTX, "b_ptx": PTX.replace("tail", "unlucky")}, workers.judge
     with monkeypatch.context() as patch:
         patch.setattr(
-            workers, "judge", lambda m, k, *a: judge(m, k, *a) if k.name == "tail" else {}[0]
+            workers, "judge", lambda code, *a: judge(code, *a) if code.name == "tail" else {}[0]
         )
         ran = cli("a.ptx", "b.ptx", "--json", **files)
     assert (ran.status, ran.errors) == (2, [("a.ptx", 10, "tail")])

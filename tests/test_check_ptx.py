@@ -7,7 +7,7 @@ from check_samples import PTX, SOUND
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hazardbook.check.frontends.ptx import calls, parse
+from hazardbook.check.frontends.ptx import calls, lower, parse
 from hazardbook.check.judging import RULES, NotUnderstood, judge
 from hazardbook.errors import BadInput
 
@@ -34,7 +34,7 @@ ret;
 
 def said(text):
     module = parse(text)
-    remarks = [remark for k in module.kernels for remark in judge(module, k, None, RULES).remarks]
+    remarks = [r for k in module.kernels for r in judge(lower(module, k), None, RULES).remarks]
     return {f"{remark.severity} {remark.rule}" for remark in remarks if remark.severity != "note"}
 
 

@@ -116,6 +116,7 @@ def test_a_races_witness_can_be_checked_by_eye(checked):
 @pytest.mark.parametrize(
     ("body", "right", "wrong"),
     [
+        ("if (!t) s[0] = n; y[t] = s[0];", " s", "_$_"),
         ("for (int i = warp; i < n; i += 8) SYNC;", "depends on the warp", "hang"),
         ("if (t < n) { x[t] = 1; SYNC; } y[t] = 1;", "go on working", "have exited"),
         ("int me = atomicAdd(x, 1); while (acquire(y) < me) {}", "is a ticket", "by a ticket"),

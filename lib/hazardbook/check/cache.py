@@ -6,7 +6,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from hazardbook.gpu import cache
+from hazardbook.gpu import cache, installed
 
 
 class Cache:
@@ -39,9 +39,14 @@ def digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
+def checker() -> tuple[object, ...]:
+    """No verdict may outlive the rules that gave it, or the nvdisasm that they had or lacked."""
+    program = installed.utility("nvdisasm")
+    return _own_code(), program, program and Path(program).stat().st_mtime_ns
+
+
 @functools.cache
-def checker() -> bytes:
-    """A hash of the checker's own code, so that no verdict outlives the rules that gave it."""
+def _own_code() -> bytes:
     here = Path(__file__).parent
     files = sorted([*here.rglob("*.py"), here.parent / "symbols.py"])
     return hashlib.sha256(b"".join(map(digest, files))).digest()

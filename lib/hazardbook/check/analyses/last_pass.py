@@ -2,7 +2,7 @@
 
     for (base = 0; base < n; base += step) { ...barriers...; if (base + own >= n) break; ... }
 
-That holds where `own` is less than `step`, as in any strided loop. It is checked where both are known.
+That holds where `own` is below `step`, as in any strided loop. It is checked where both are known.
 """
 
 from collections import Counter
@@ -40,7 +40,7 @@ def _leaves_from(branch: Node, loop: Loop) -> Terms:
 
 
 def _by_passes(terms: Terms, loop: Loop) -> Terms:
-    """With each counter as its start and a multiple of the passes. A loop may have twin counters."""
+    """With each counter as its start and a multiple of the passes, so that twins cancel."""
     result = Counter(terms)
     for counter in (
         node

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
@@ -57,12 +57,12 @@ def read(path: Path, name: str, reading: Reading) -> Source:
         wanted -= in_ptx
     if wanted:
         folder = Path(mkdtemp(dir=reading.scratch))
-        with _cuobjdump(path, name, "-xelf", "all", folder=folder):
-            cubins = sorted(folder.glob("*.sm_*.cubin"))
+        with suppress(BadInput), _cuobjdump(path, name, "-xelf", "all", folder=folder):
+            pass  # what it fails to extract is listed below
         try:
-            machine_code.add(source, cubins, wanted, settings.arch)
+            machine_code.add(source, sorted(folder.glob("*.sm_*.cubin")), wanted, settings.arch)
         except BadInput as error:
-            raise BadInput(f"{name}: {error}") from None
+            source.failure = BadInput(f"{name}: {error}")
         found = {symbol for module in source.modules for symbol in module.symbols}
         source.unread = (
             dict.fromkeys(wanted - found, "cuobjdump gives no code for it") | source.unread

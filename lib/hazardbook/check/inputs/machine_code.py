@@ -81,9 +81,8 @@ def assembled(source: Source, reading: Reading) -> Source:
     if all(module.symbols for module in source.modules):
         return source
     beside_nvcc = reading.nvcc and Path(reading.nvcc.program).resolve().with_name("ptxas")
-    if not (
-        ptxas := beside_nvcc if beside_nvcc and beside_nvcc.exists() else installed.utility("ptxas")
-    ):
+    ptxas = beside_nvcc if beside_nvcc and beside_nvcc.exists() else installed.utility("ptxas")
+    if not ptxas:
         raise CouldNotCheck(f"{source.name} needs ptxas to become machine code (extra nvcc)")
     result = replace(source, modules=[], has_lines=False)
     for module in source.modules:

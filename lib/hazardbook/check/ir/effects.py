@@ -18,7 +18,8 @@ class Variable:
 
     @property
     def short_name(self) -> str:
-        return demangle(self.name).rpartition("::")[2]
+        whole, split, _ = self.name.partition("_$_")  # the compiler may cut an array into pieces
+        return "a piece of " * bool(split) + demangle(whole).rpartition("::")[2]
 
 
 @dataclass(frozen=True, slots=True)

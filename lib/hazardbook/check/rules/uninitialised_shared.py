@@ -14,7 +14,9 @@ FIX = (
 def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
     variables = set()
     for witness in witnessed(kernel, WHAT):
-        if (variable := frozenset(kernel.addresses.bases([witness.seen.node]))) not in variables:
+        if not witness.sure and any(s.sure and s.kind in ("loop", "arms") for s in kernel.splits):
+            yield Unjudged("only some threads reach one of its barriers, which may be the cause")
+        elif (variable := frozenset(kernel.addresses.bases([witness.seen.node]))) not in variables:
             variables.add(variable)
             yield told(witness, WHAT["unset"], FIX)
     yield from unreached(kernel, lambda node: node.op == "load")

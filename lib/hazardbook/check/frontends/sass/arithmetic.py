@@ -1,4 +1,4 @@
-"""The instructions that only compute. One that is not known gives a value that is not known."""
+"""Moves, whole numbers, bits and comparisons."""
 
 import re
 from functools import cache, partial, reduce
@@ -7,6 +7,7 @@ from itertools import dropwhile, permutations
 from hazardbook.check.frontends.sass.constants import SHARED
 from hazardbook.check.frontends.sass.state import Lowering, Terms, by_name
 from hazardbook.check.frontends.sass.syntax import Opcode, Term, run_of
+from hazardbook.check.frontends.sass.unknown import unknown
 from hazardbook.check.frontends.sass.values import (
     B32,
     B64,
@@ -19,7 +20,7 @@ from hazardbook.check.frontends.sass.values import (
     U64,
     form,
 )
-from hazardbook.check.ir.instructions import NotUnderstood, Operand, Type
+from hazardbook.check.ir.instructions import Operand, Type
 
 SPECIAL = {
     **{
@@ -28,9 +29,6 @@ SPECIAL = {
     **{f"SR_{how.upper()}MASK": f"%lanemask_{how}" for how in ("eq", "lt", "le", "gt", "ge")},
     "SR_LANEID": "%laneid",
 }
-REAL = {"ADD": "add", "MUL": "mul", "FMA": "fma"}
-FUNCTIONS = {"RCP": "rcp", "RSQ": "rsqrt", "SQRT": "sqrt", "EX2": "ex2", "LG2": "lg2"}
-ROUNDING = {"TRUNC": "rzi", "FLOOR": "rmi", "CEIL": "rpi", "": "rni"}
 SIGNED_BYTES = {0x8880: Type("s", 8), 0x9910: Type("s", 16)}  # PRMT's ways to extend a sign
 INTO_A_BLOCK = 0x654  # PRMT's way to put a block's rank on top of a shared address
 
@@ -53,7 +51,7 @@ def move(code: Lowering, opcode: Opcode, terms: Terms) -> None:
 
 
 def to_uniform(code: Lowering, _: Opcode, terms: Terms) -> None:
-    """Its predicate says that lanes differ, which matters only to a loop that takes each in turn."""
+    """Its predicate says that lanes differ, which matters only where they take turns."""
     *differs, result, source = terms
     code.write(result, code.read(source))
     for predicate in differs:
@@ -94,7 +92,7 @@ def special(code: Lowering, opcode: Opcode, terms: Terms) -> None:
 def _sum(
     code: Lowering, terms: Terms, addends: list[tuple[Operand, str]], type: Type = B32
 ) -> None:
-    """Each addend comes with its sign. A carry is a number, of which the first predicate has all."""
+    """Each addend comes with its sign. A carry is a number, and the first predicate holds it."""
     carries_out, _, carries_in = split(terms)
     carried = [code.read(term) for term in carries_in]
     signed = [
@@ -238,11 +236,7 @@ def extreme(code: Lowering, opcode: Opcode, terms: Terms) -> None:
     if terms[0].kind == "predicate":
         raise ValueError(terms)
     written, numbers, read = split(terms)
-    if any(term.name[-1] != "T" for term in written) or {*opcode.words} & {
-        "RELU",
-        "S16x2",
-        "U16x2",
-    }:
+    if any(term.name[-1] != "T" for term in written) or opcode.among("RELU S16x2 U16x2"):
         return unknown(code, opcode, terms)
     type = F32 if opcode.name[0] == "F" else integer_type(opcode)
     values = [code.read(term, type) for term in numbers]
@@ -304,85 +298,6 @@ def unpack_predicates(code: Lowering, opcode: Opcode, terms: Terms) -> None:
         code.put(name, code.compare("ne", code.binary("and", packed, 1 << bit), 0))
 
 
-def real(code: Lowering, opcode: Opcode, terms: Terms) -> None:
-    if opcode.among("SAT D2 D4 D8 M2 M4 M8"):
-        return unknown(code, opcode, terms)
-    type = F64 if opcode.name[0] == "D" else F32
-    values = [code.read(term, type) for term in terms[1:]]
-    code.write(terms[0], code.compute(form(REAL[opcode.name[1:]], type), *values), type)
-
-
-def function(code: Lowering, opcode: Opcode, terms: Terms) -> None:
-    name, *others = opcode.words
-    if others or not (op := FUNCTIONS.get(name.removesuffix("64H"))):
-        return unknown(code, opcode, terms)
-    value: Operand
-    if name.endswith("64H"):  # a first guess, from and to a double's upper half
-        is_real = terms[1].kind == "real"
-        whole = code.read(terms[1], F64) if is_real else code.joined(0, code.read(terms[1], F32))
-        value = code.half(code.compute(form(op, F64), whole), 1)
-    else:
-        value = code.compute(form(op, F32), code.read(terms[1], F32))
-    code.write(terms[0], value)
-
-
-@cache
-def _converts(opcode: Opcode) -> tuple[Type, Type]:
-    """To which type, and from which."""
-    found = filter(None, (re.fullmatch(r"(BF|[FSU])(8|16|32|64)", word) for word in opcode.words))
-    types = [Type(each[1].lower(), int(each[2])) for each in found]
-    reals = [t if t.bits > 16 else Type("x", 16) for t in types if "f" in t.kind] or [F32]
-    whole = next((type for type in types if "f" not in type.kind), S32)
-    name = opcode.name
-    return whole if name[2] == "I" else reals[0], whole if name[0] == "I" else reals[-1]
-
-
-def convert(code: Lowering, opcode: Opcode, terms: Terms) -> None:
-    to, source = _converts(opcode)
-    rounds = opcode.name in ("F2I", "FRND")
-    mode = ROUNDING[opcode.among("TRUNC FLOOR CEIL")] if rounds else ""
-    how = form("opaque" if terms[-1].suffix else "cvt", to, source, mode)
-    code.write(terms[0], code.compute(how, code.read(terms[-1], source)), to)
-
-
-def halves(code: Lowering, opcode: Opcode, terms: Terms) -> None:
-    """The compiler also uses HFMA2 to load a constant."""
-    if [term.name for term in terms[1:3]] != ["RZ", "RZ"] or len(terms) != 5 or "BF16_V2" in opcode:
-        return unknown(code, opcode, terms)
-    code.write(terms[0], terms[3].bits("e") << 16 | terms[4].bits("e") & 0xFFFF)
-
-
-@cache
-def _registers_written(opcode: Opcode) -> int:
-    if opcode.name.endswith("MMA"):
-        sizes = re.match(r"(\d+)x(\d+)x|(16|8)(8)", opcode.words[0])
-        rows, columns = (int(size) for size in sizes.groups() if size) if sizes else (16, 8)
-        size = 8 if opcode.name[0] == "D" else 2 if opcode.words[1:2] == ["F16"] else 4
-        return min(rows, 16) * columns * size // 128
-    return 2 if opcode.name[0] == "D" or opcode.among("64 U64 S64 F64 WIDE") else 1
-
-
-def unknown(code: Lowering, opcode: Opcode, terms: Terms) -> None:
-    """Its results are a register, predicates, or both."""
-    is_product = opcode.name.endswith("MMA")
-    touches = any("[" in term.name and term.kind != "constant" for term in terms)
-    if not is_product and (
-        opcode.steers or touches or not terms or terms[0].kind not in ("register", "predicate")
-    ):
-        raise NotUnderstood(f"it uses the instruction {opcode.name}")
-    count = next((n for n, t in enumerate(terms) if n and t.kind != "predicate"), 1)
-    type = Type("x", 32) if opcode.name[0] == "H" else F64 if opcode.name[0] == "D" else B32
-    sources = (term for term in terms[count:] if term.kind in ("register", "predicate", "constant"))
-    values = [code.unsigned(term, B32 if is_product else type) for term in sources]
-    for result in terms[:count]:
-        if result.kind == "predicate":
-            code.write(result, code.emit(form("opaque", PREDICATE, type), *values))
-            continue
-        value = code.emit(form("own" if is_product else "opaque", B32, type), *values)
-        for name in run_of(result.name, _registers_written(opcode)):
-            code.put(name, value)
-
-
 HANDLERS = by_name(
     {
         "MOV": move,
@@ -402,9 +317,5 @@ HANDLERS = by_name(
         "IABS POPC BREV FLO SGXT BMSK": on_bits,
         "P2R UP2UR": pack_predicates,
         "R2P UR2UP": unpack_predicates,
-        "FADD FMUL FFMA DADD DMUL DFMA": real,
-        "MUFU": function,
-        "I2F I2FP F2I F2F FRND": convert,
-        "HFMA2": halves,
     }
 )

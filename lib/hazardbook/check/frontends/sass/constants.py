@@ -57,8 +57,8 @@ class Constants:
                 number = int.from_bytes(data, "little", signed=type.kind == "s")
                 return wrapped(number, max(type.bits, 32))
             if bank == ADDRESSES and (name := self._kernel.cubin.addresses.get(offset & -8)):
-                address = self.variable(name)
-                return address if size == 8 else values.half(address, offset // 4 % 2)
+                whole = self.variable(name)
+                return whole if size == 8 else values.half(whole, offset // 4 % 2)
         address = values.binary("add", self.variable(f"constant bank {bank}", "const"), index)
         load = Form("load", type, type, effect=Access(True, False, "const", size))
         return values.emit(load, address, offset=offset)
@@ -103,9 +103,7 @@ class Constants:
 
     def _argument(self, start: int, size: int) -> str:
         if (name := f"argument {start}") not in self._arguments:
-            bank, load = (
-                self.variable("parameters", "param"),
-                form("parameter", Type("u", size * 8)),
-            )
+            bank = self.variable("parameters", "param")
+            load = form("parameter", Type("u", size * 8))
             self._arguments[name] = Instruction(load, name, [bank], (), 0, start)
         return name

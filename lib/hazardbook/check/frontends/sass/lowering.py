@@ -3,14 +3,14 @@
 import math
 import re
 
-from hazardbook.check.frontends.sass import arithmetic, memory, synchronisation
+from hazardbook.check.frontends.sass import arithmetic, memory, reals, synchronisation
 from hazardbook.check.frontends.sass.cubin import Attribute, Function
 from hazardbook.check.frontends.sass.listing import Listing
 from hazardbook.check.frontends.sass.routes import Routes, Turn
 from hazardbook.check.frontends.sass.state import Lowering
-from hazardbook.check.frontends.sass.syntax import STEP, Opcode, run_of, term, terms
+from hazardbook.check.frontends.sass.syntax import STEP, Opcode, names, run_of, term, terms
+from hazardbook.check.frontends.sass.unknown import unknown
 from hazardbook.check.frontends.sass.values import B64, PREDICATE, U32, form
-from hazardbook.check.ir.effects import Foreign
 from hazardbook.check.ir.instructions import (
     DEEPEST_CALL,
     MOST_INSTRUCTIONS,
@@ -22,11 +22,11 @@ from hazardbook.check.ir.instructions import (
 )
 from hazardbook.symbols import demangle
 
-HANDLERS = arithmetic.HANDLERS | memory.HANDLERS | synchronisation.HANDLERS
+HANDLERS = arithmetic.HANDLERS | reals.HANDLERS | memory.HANDLERS | synchronisation.HANDLERS
 # They reconverge, schedule or prefetch, and change no value that the source has.
-IGNORED = frozenset(
-    """BMOV BREAK BSSY BSYNC CGAERRBAR ENDCOLLECTIVE ERRBAR LEPC NANOSLEEP PMTRIG PREEXIT UBLKPF
-    USETMAXREG USETSHMSZ WARPGROUPSET YIELD""".split()
+IGNORED = names(
+    "BMOV BREAK BSSY BSYNC CGAERRBAR ENDCOLLECTIVE ERRBAR LEPC NANOSLEEP PMTRIG PREEXIT UBLKPF "
+    "USETMAXREG USETSHMSZ WARPGROUPSET YIELD"
 )
 # Control depends on who runs these, so a guard on one becomes a branch around it.
 UNGUARDED = synchronisation.HANDLERS.keys() - {"B2R"} | {"UTMACCTL"}
@@ -88,7 +88,7 @@ class _Inliner(Lowering):
                 raise NotUnderstood(f"it uses {opcode.text} in a way that is not known") from None
 
     def _statement(self, opcode: Opcode, operands: str, condition: Operand) -> None:
-        handler = HANDLERS.get(opcode.name, arithmetic.unknown)
+        handler = HANDLERS.get(opcode.name, unknown)
         if condition == 1 or opcode.name not in UNGUARDED:
             self.guard = condition
             handler(self, opcode, terms(operands))
@@ -169,7 +169,7 @@ class _Inliner(Lowering):
         elif name == "__assertfail":
             self.state(Form("trap"))
         elif name.startswith("__cuda_syscall_cp_async_bulk"):
-            self.act(Foreign("it copies into other blocks' shared memory"))
+            self.act(memory.INTO_OTHER_BLOCKS)
         elif re.fullmatch("vprintf|malloc|free", name):
             for register in run_of("R4", 2):
                 self.put(register, self.emit(form("own" if name == "malloc" else "opaque")))

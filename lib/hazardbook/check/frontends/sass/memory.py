@@ -16,6 +16,8 @@ SPACES = {"G": "global", "S": "shared", "L": "local"}
 SCOPES = {"SM": "cta", "CTA": "cta", "GPU": "gpu", "SYS": "sys"}
 DESCRIPTOR = Form("descriptor", effect=Access(True, False, "generic", 128, proxy="tensormap"))
 BULK_UNIT = 16  # bytes
+HIDDEN_WAIT = Foreign("sm_80's machine code does not show when an mbarrier is waited for")
+INTO_OTHER_BLOCKS = Foreign("it writes into other blocks' shared memory")
 
 
 def address(code: Lowering, term: Term, space: str) -> Operand:
@@ -164,9 +166,7 @@ def store(code: Lowering, opcode: Opcode, terms: Terms) -> None:
 
 def atomic(code: Lowering, opcode: Opcode, terms: Terms) -> None:
     if "ARRIVE" in opcode:
-        return code.act(
-            Foreign("sm_80's machine code does not show when an mbarrier is waited for")
-        )
+        return code.act(HIDDEN_WAIT)
     results, where, data = _split(terms)
     how = _writing(code, opcode)
     assert isinstance(how.effect, Access)
@@ -215,9 +215,7 @@ def texture(code: Lowering, _: Opcode, terms: Terms) -> None:
     """The second result has the first two channels."""
     second, first, *sources = (term for term in terms if term.kind == "register")
     channels = terms[-1].number.bit_count() if terms[-1].kind == "number" else 4
-    value = code.emit(
-        form("opaque"), *(code.get(name) for t in sources for name in run_of(t.name, 1))
-    )
+    value = code.emit(form("opaque"), *map(code.read, sources))
     for name in run_of(first.name, min(channels, 2)) + run_of(second.name, max(channels - 2, 0)):
         code.put(name, value)
 
@@ -241,7 +239,7 @@ def bulk_copy(code: Lowering, opcode: Opcode, terms: Terms) -> None:
     loads = opcode.name == "UTMALDG" if is_tensor else opcode.words[0] == "S"
     near, far = terms[:2] if loads or is_tensor else terms[1::-1]
     if "MULTICAST" in opcode or opcode.words[:2] == ["S", "S"]:
-        code.act(Foreign("it copies into other blocks' shared memory"))
+        code.act(INTO_OTHER_BLOCKS)
     beside = code.get(run_of(near.registers[0].name, 2)[1])
     size = 0 if is_tensor else code.binary("mul", code.read(terms[2], U32), BULK_UNIT)
     rest = size, beside if loads else 0

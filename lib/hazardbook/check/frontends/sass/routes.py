@@ -56,7 +56,7 @@ class Routes:
         _, opcode, operands = self._statements[n]
         match opcode.name, terms(operands)[-1:]:
             case "BRA", [target]:
-                if "DIV" in opcode or "ANY" in opcode or self._is_followed_by(n, "UCGABAR"):
+                if "DIV" in opcode or "ANY" in opcode or self._skips_a_clusters_barrier(n):
                     return Turn("pass", always=True)
                 always = "CONV" in opcode or self._skips_rare_floats(n)
                 return Turn("jump", (target.number // STEP,), always)
@@ -82,14 +82,16 @@ class Routes:
     def _skips_rare_floats(self, n: int) -> bool:
         if not (ahead := self._straight_on(n)) or ahead[-1][1].name != "CALL" or ahead[-1][0]:
             return False
-        operands = (term for _, _, text in ahead[:-1] for term in terms(text))
-        return all(term.kind != "address" for term in operands) and bool(
-            RARE_FLOATS.search(ahead[-1][2])
-        )
+        return _touch_no_memory(ahead[:-1]) and bool(RARE_FLOATS.search(ahead[-1][2]))
 
-    def _is_followed_by(self, n: int, prefix: str) -> bool:
-        """A cluster's barrier is skipped, or replaced, in a launch with no cluster."""
-        names = [opcode.name for _, opcode, _ in self._straight_on(n)]
-        others = {name for name in names if not name.startswith(prefix)}
-        fences = {"MEMBAR", "ERRBAR", "CGAERRBAR", "CCTL", "BRA", "WARPSYNC"}
-        return names[-1:] == ["BRA"] and len(others) < len(set(names)) and others <= fences
+    def _skips_a_clusters_barrier(self, n: int) -> bool:
+        """It is skipped, or replaced, in a launch with no cluster."""
+        ahead = self._straight_on(n)
+        names = [opcode.name for _, opcode, _ in ahead]
+        is_one = names[-1:] == ["BRA"] and any(name.startswith("UCGABAR") for name in names)
+        return is_one and not ahead[-1][0] and _touch_no_memory(ahead)
+
+
+def _touch_no_memory(statements: list[Statement]) -> bool:
+    run = (operands for guard, _, operands in statements if guard != "!PT")
+    return all(term.kind != "address" for operands in run for term in terms(operands))

@@ -1,6 +1,11 @@
 """Barriers, warp operations, fences, mbarriers and the waits for copies."""
 
-from hazardbook.check.frontends.sass.memory import SCOPES, narrow_address
+from hazardbook.check.frontends.sass.memory import (
+    HIDDEN_WAIT,
+    INTO_OTHER_BLOCKS,
+    SCOPES,
+    narrow_address,
+)
 from hazardbook.check.frontends.sass.state import Lowering, Terms, by_name
 from hazardbook.check.frontends.sass.syntax import Opcode, Term
 from hazardbook.check.frontends.sass.values import B32, B64, PREDICATE, S32, U32, form
@@ -170,9 +175,7 @@ def mbarrier(code: Lowering, opcode: Opcode, terms: Terms) -> None:
 
 def arrive_after_copies(code: Lowering, opcode: Opcode, terms: Terms) -> None:
     if code.listing.sm < 90:
-        return code.act(
-            Foreign("sm_80's machine code does not show when an mbarrier is waited for")
-        )
+        return code.act(HIDDEN_WAIT)
     _phase(code, "count" if "ARVCNT" in opcode else "attach", terms[0], 1)
 
 
@@ -201,8 +204,6 @@ HANDLERS = by_name(
         "ARRIVES": arrive_after_copies,
         "WARPGROUP": warp_group,
         "ACQBULK": lambda code, *_: code.act(AwaitPredecessor()),
-        "STAS REDAS": lambda code, *_: code.act(
-            Foreign("it stores into another block's shared memory")
-        ),
+        "STAS REDAS": lambda code, *_: code.act(INTO_OTHER_BLOCKS),
     }
 )

@@ -5,11 +5,16 @@ import struct
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 STEP = 16  # bytes to an instruction
 # Each has a twin, with U before its name, that a warp computes once.
-TWINNED = frozenset(
-    """BMSK BREV F2F F2FP F2I FADD FFMA FLO FMNMX FMUL FRND FSEL FSETP I2F I2FP IABS IADD3 IMAD
-    IMNMX ISETP LDC LEA LOP3 MOV PLOP3 POPC PRMT SEL SGXT SHF VIADD VIMNMX""".split()
+TWINNED = names(
+    "BMSK BREV F2F F2FP F2I FADD FFMA FLO FMNMX FMUL FRND FSEL FSETP I2F I2FP IABS IADD3 IMAD "
+    "IMNMX ISETP LDC LEA LOP3 MOV PLOP3 POPC PRMT SEL SGXT SHF VIADD VIMNMX"
 )
 SAME_AS = {"LDCU": "LDC", "S2UR": "S2R", "CS2UR": "CS2R", "VOTEU": "VOTE"}
 _REGISTER = re.compile(r"(U?[RP])(\d+|Z|T)((?:\.\w+)*)")

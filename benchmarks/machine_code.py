@@ -1,0 +1,78 @@
+"""`hazardbook check` on machine code, beside nvdisasm alone on the same cubins. Needs no GPU.
+
+    python benchmarks/machine_code.py 'a name' sm_90 liba.so libb.so
+
+With no name, only docs/machine-code.md is filled in.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from recording import record, recorded, table
+
+from hazardbook.gpu import installed
+from hazardbook.reports.publish import fill
+
+BENCHMARK, PAGE, PROCESSES = "machine_code", Path("docs/machine-code.md"), 2
+
+
+def run(program: str, *arguments: str | Path, folder: Path | None = None) -> None:
+    command = [installed.utility(program) or program, *arguments]
+    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def measured(arch: str, libraries: list[Path], folder: Path) -> dict[str, float]:
+    for library in libraries:
+        run("cuobjdump", "-xelf", "all", library.resolve(), folder=folder)
+    if not (cubins := sorted(folder.glob(f"*.{arch}.cubin"), key=lambda c: -c.stat().st_size)):
+        sys.exit(f"there is no machine code for {arch}")
+    started = time.perf_counter()
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        list(pool.map(lambda cubin: run("nvdisasm", "-json", cubin), cubins))
+    alone, started = time.perf_counter() - started, time.perf_counter()
+    options = ["--machine-code", "--no-cache", "--json", f"--arch={arch}", f"-j{PROCESSES}"]
+    command = [sys.executable, "-m", "hazardbook", "check", *options, *libraries]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        result, usage = json.load(process.stdout), os.wait4(process.pid, 0)[2]
+    return {
+        "kernels": result["kernels"] - len(result["skipped"]),
+        "nvdisasm": round(alone, 1),
+        "check": round(time.perf_counter() - started, 1),
+        "mib": round(usage.ru_maxrss / 1024),
+    }
+
+
+def stored() -> dict[str, dict[str, float]]:
+    return next(iter(recorded(BENCHMARK).values()), {})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", nargs="?")
+    parser.add_argument("arch", nargs="?", default="sm_90")
+    parser.add_argument("libraries", nargs="*", type=Path)
+    args = parser.parse_args()
+    if args.name:
+        with tempfile.TemporaryDirectory() as folder:
+            figures = measured(args.arch, args.libraries, Path(folder))
+        record(BENCHMARK, stored() | {f"{args.name}, {args.arch}": figures})
+    rows = [
+        [
+            name,
+            f"{each['kernels']:,}",
+            *(f"{each[who]:g} s" for who in ("nvdisasm", "check")),
+            f"{each['check'] / each['nvdisasm']:.1f}",
+            f"{each['mib']:,} MiB",
+        ]
+        for name, each in stored().items()
+    ]
+    head = ["Code", "Kernels", "nvdisasm", "`check`", "Ratio", "Largest process"]
+    fill(PAGE, "make report", table(head, rows))

@@ -160,4 +160,6 @@ class Verdicts:
 
 
 def _backlog(docket: Docket) -> float:
-    return len(docket.waiting) / max(docket.workers, 1)
+    """Disassembling a part again takes as long as judging about a third of it."""
+    spent = len(docket.module.symbols) / 3
+    return len(docket.waiting) / max(docket.workers, 1) - spent

@@ -64,14 +64,10 @@ def _chosen(builds: set[str], stated: Sequence[str]) -> set[str]:
 
 
 def _parts(path: Path, sizes: dict[str, int]) -> Iterator[DeviceCode]:
-    """Of about equal size, and at least two if there is work for two processes."""
-    whole, total, so_far = digest(path), sum(sizes.values()), 0
+    """Dealt out like cards, so that they take about as long. Two, if two processes can help."""
+    whole, total, by_size = digest(path), sum(sizes.values()), sorted(sizes, key=sizes.__getitem__)
     count = max(-(-total // LARGEST_PART), 1 + (total > LARGEST_PART // 4))
-    parts = defaultdict(list)
-    for symbol, size in sizes.items():
-        parts[so_far * count // (total + 1)].append(symbol)
-        so_far += size
-    for symbols in parts.values():
+    for symbols in filter(None, (by_size[first::count] for first in range(count))):
         own = hashlib.sha256(whole + " ".join(symbols).encode()).digest()
         yield DeviceCode(path, own, sum(sizes[s] for s in symbols), _arch(path), tuple(symbols))
 

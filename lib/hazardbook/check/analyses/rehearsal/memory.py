@@ -119,7 +119,7 @@ class Memory:
         @cache
         def changes() -> tuple[Number, int]:
             doubts = self._doubts[touch.cells]
-            self.lacks_values |= not value or bool((doubts[writers >= 0] == NOT_COMPUTED).any())
+            self.lacks_values |= not value or bool((doubts[writers > 0] == NOT_COMPUTED).any())
             if not value:
                 return np.True_, GUESS * (touch.node.op == "store")
             return differing() | (doubts == NOT_COMPUTED), value[1]

@@ -16,7 +16,7 @@ from hazardbook.check.ir.ssa import Node
 
 # A stamp is an access's time and its thread, in one number.
 THREAD_BITS, LAST_THREAD, TIME_BITS = 10, 1023, 24
-UNWRITTEN, OUTSIDE = -1, -2
+UNWRITTEN, OUTSIDE = 0, -1  # below every stamp. Zeros cost nothing until they are touched
 PEEKED_BEFORE = ("cas", "min", "max", "and", "or")
 
 
@@ -35,9 +35,10 @@ class History:
         self, plan: Plan, clocks: Clocks, threads: int, report: Callable[[Sighting], None]
     ) -> None:
         self._plan, self._clocks, self._report = plan, clocks, report
-        self.writers = np.full(plan.layout.size // plan.grain, OUTSIDE)
+        self.writers, gap = np.zeros(plan.layout.size // plan.grain, np.int64), 0
         for start, end, _ in plan.layout.extents:
-            self.writers[start // plan.grain : -(-end // plan.grain)] = UNWRITTEN
+            self.writers[gap : start // plan.grain], gap = OUTSIDE, -(-end // plan.grain)
+        self.writers[gap:] = OUTSIDE
         self.touches: dict[int, Touch] = {}
         self._unsorted_reads: list[int] = []
         self._last_write = self._last_sorted = 0

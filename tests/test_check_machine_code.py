@@ -91,6 +91,26 @@ def test_code_that_is_not_linked_is_skipped(cli, tmp_path):
     assert ran.status == 2 and re.search("not linked|not here", ran.json["skipped"][0]["reason"])
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
+def test_a_call_through_a_pointer_is_skipped_and_is_no_loop(cli, arch):
+    source = """__device__ int a(int n) { return n + 1; } __device__ int b(int n) { return 3 * n; }
+    __device__ int (*table[])(int) = {a, b};
+    __global__ void k(int* x) { __syncthreads(); if (threadIdx.x & 1) *x = table[x[1]](*x); }"""
+    ran = cli("a.cubin", "--json", a_cubin=cubin(source, arch))
+    assert not ran.errors and "function pointer" in ran.json["skipped"][0]["reason"]
+
+
+@needs_nvcc
+def test_so_is_one_in_a_whole_program(cli, tmp_path):
+    source = """struct A { __device__ virtual void f(int* x) { *x = 1; } };
+    struct B : A { __device__ void f(int* x) override { *x = 2; } };
+    __global__ void make(A** p, int n) { *p = n ? new A : new B; }
+    __global__ void k(A** p, int* x) { __syncthreads(); if (threadIdx.x & 1) (*p)->f(x); }"""
+    built(tmp_path, source, "-cubin", "-arch=sm_90")
+    ran = cli("a.cubin", "--json")
+    assert not ran.json["findings"] and "function pointer" in ran.json["skipped"][0]["reason"]
+
+
 def test_with_no_nvdisasm_kernels_are_skipped_and_that_is_not_remembered(cli, monkeypatch):
     files, find = {"a_cubin": cubin(SOURCE.replace("256", "96"))}, listing.installed.utility
     with monkeypatch.context() as patch:

@@ -60,6 +60,8 @@ class Routes:
                     return Turn("pass", always=True)
                 always = "CONV" in opcode or self._skips_rare_floats(n)
                 return Turn("jump", (target.number // STEP,), always)
+            case "CALL", _ if any(term.kind == "register" for term in terms(operands)):
+                return Turn("call")  # its number is only where the pointer counts from
             case "CALL", [target] if target.kind == "number" and "REL" in opcode:
                 return Turn("jump", (target.number // STEP,))  # a long way out of a loop
             case "BRX" | "BRXU", _:

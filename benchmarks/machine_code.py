@@ -38,7 +38,7 @@ def measured(arch: str, libraries: list[Path], folder: Path) -> dict[str, float]
         list(pool.map(lambda cubin: run("nvdisasm", "-json", cubin), cubins))
     alone, started = time.perf_counter() - started, time.perf_counter()
     options = ["--machine-code", "--no-cache", "--json", f"--arch={arch}", f"-j{PROCESSES}"]
-    command = [sys.executable, "-m", "hazardbook", "check", *options, *libraries]
+    command = [sys.executable, "-m", "hazardbook", "check", *options, *map(str, libraries)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
         result, usage = json.load(process.stdout), os.wait4(process.pid, 0)[2]

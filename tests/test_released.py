@@ -23,7 +23,8 @@ from hazardbook.lab.cases import find_case
 from hazardbook.records import store
 from hazardbook.runs.notebooks import read
 from hazardbook.runs.parameters import defaults
-from hazardbook.streams import order, stressing, tracer
+from hazardbook.streams import stressing, tracer
+from hazardbook.streams.detectors import legacy
 
 RELEASED = ROOT / "tests/released"
 SIGNATURES = {
@@ -176,7 +177,7 @@ def test_tma_keeps_its_fields(tmp_path, capsys):
 
 def test_the_other_instruments_keep_their_fields():
     promised = {
-        order.Finding: "file line called names count may_overtake may_be_overtaken_by",
+        legacy.Finding: "file line called names count may_overtake may_be_overtaken_by",
         stressing.Run: "stream work held same result",
         stressing.Stressed: "expected runs races",
         blocks.occupancy.Residency: "blocks per_sm sms capacity fits",

@@ -1,38 +1,33 @@
-"""Record GPU4PySCF's set-up for the ordering tests. Needs a GPU and GPU4PySCF 1.8.1."""
+"""Record the logs that the detectors are tested on. Needs a GPU, and the library that is named.
 
-import gzip
+python tests/traces/record.py cupy|torch|pyscf [FOLDER]
+"""
+
+import importlib
 import json
+import lzma
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
-from hazardbook.streams import api, cupti, decode
-
-HERE = Path(__file__).parent
+from hazardbook.streams.capture.listening import listening
 
 
-def record(trials, name):
-    decoder, calls = decode.Decoder(), []
+def anonymous(call):
+    """Without the folders of this machine."""
+    if not call.work:
+        return call
+    return call._replace(work=call.work._replace(file="/".join(Path(call.work.file).parts[-2:])))
 
-    def keep(function, data):
-        for call in decoder.calls(function, data) if data.returning else []:
-            if call.work:  # without the folders of this machine
-                file = trials.dft.site(call.work.file, 0).removesuffix(":0")
-                call = call._replace(work=call.work._replace(file=file))
-            calls.append(call)
 
-    fences = trials.fencing(lambda *_: True) if name == "fenced" else nullcontext()
-    with cupti.subscribed(api.describe, keep), fences:
-        trials.set_up_in("blocking" if name == "blocking" else "non-blocking", **trials.WATER)
-    (HERE / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(calls).encode(), mtime=0))
+def recorded(program):
+    calls = []
+    with listening(calls.append, data=True):
+        program()
+    return list(map(anonymous, calls))
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(HERE.parents[1] / "kernels/streams"))
-    import trials
-
-    decode.GO_BETWEENS.add("__main__")  # or every call's Python line would be our callback's
-
-    trials.set_up_in("legacy", **trials.WATER)
-    for name in ("non-blocking", "blocking", "fenced"):
-        record(trials, name)
+    library, folder = sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else Path(__file__).parent
+    programs = importlib.import_module(f"{library}_programs").PROGRAMS
+    logs = {title: recorded(program) for title, program in programs.items()}
+    (folder / f"{library}.json.xz").write_bytes(lzma.compress(json.dumps(logs).encode()))

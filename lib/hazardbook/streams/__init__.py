@@ -1,6 +1,7 @@
-"""Checks for programs that mix a non-blocking stream with CUDA's legacy default stream."""
+"""Checks for programs that use more than one CUDA stream."""
 
 from hazardbook.errors import CouldNotCheck
+from hazardbook.streams.fft import separate_fft_plans
 from hazardbook.streams.guards import (
     NonBlockingStreamError,
     NonBlockingStreamWarning,
@@ -18,6 +19,7 @@ __all__ = [
     "default_stream",
     "guard",
     "guard_gpu4pyscf",
+    "separate_fft_plans",
     "stress",
     "trace",
 ]

@@ -1,153 +1,144 @@
-"""Which work is ordered with which, by vector clocks. Nothing here knows of CUPTI or a GPU.
+"""Which work is ordered with which, by vector clocks.
 
-A clock says, for each stream, how many of its pieces of work are known to be over. Each stream
-has one for its own tail, each event a copy of one, and the host one for what it has waited for.
+A clock says, for each stream, how many of its pieces of work come first. Each stream has one for
+its tail, and each event a copy of one. What the host has waited for is kept once, and is dropped
+from the clocks, so that they stay small however many streams there have been.
+
+A clock also says when each host thread last added to it. That shows whether one thread's wait came
+before another's launch. Threads that order themselves in other ways, by a lock or a queue, are
+not seen to.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Kind = Literal["legacy", "blocking", "non-blocking"]  # the per-thread default stream is blocking
-Action = Literal["work", "record", "wait", "sync stream", "sync event", "sync device", "forget"]
-NAMES_KEPT = 8
+from hazardbook.streams.events import Call, Stream
+
+Clock = dict[Stream | int, int]  # an int is a host thread
+Relation = Literal["ordered", "by another thread", "by a pool", "unordered"]
+WAITS_KEPT = 64  # for each stream. Work from before them counts as ordered
 
 
-class Stream(NamedTuple):
-    context: int
-    handle: int
-    kind: Kind
+class Place(NamedTuple):
+    stream: Stream
+    number: int
 
 
-class Work(NamedTuple):
-    """A launch, copy or memset, and the Python line that asked for it."""
-
-    name: str
-    file: str
-    line: int
-    called: str = ""  # the C function that the line called, where that is known
-
-
-class Call(NamedTuple):
-    action: Action
-    stream: Stream  # for "sync device", any stream of the context
-    work: Work | None = None
-    event: int = 0
-
-
-@dataclass
-class Finding:
-    """A Python line that puts work on the legacy stream, unordered with a non-blocking one."""
-
-    file: str
-    line: int
-    called: str = ""
-    names: list[str] = field(default_factory=list)
-    count: int = 0  # all the work that this line put on the legacy stream
-    may_overtake: Work | None = None  # the first example of earlier work that it need not wait for
-    may_be_overtaken_by: Work | None = None  # and of later work that need not wait for it
-
-
-Clock = dict[Stream, int]
-
-
-def _join(clock: Clock, other: Clock) -> None:
-    for stream, count in other.items():
-        if count > clock.get(stream, 0):
-            clock[stream] = count
+class _Wait(NamedTuple):
+    reached: int
+    thread: int
+    time: int
 
 
 @dataclass
 class _Context:
     legacy: Stream
-    blocking: set[Stream] = field(default_factory=set)
-    # Each non-blocking stream's newest work, until the legacy stream is known to come after it.
-    newest: dict[Stream, Work] = field(default_factory=dict)
-    # Each line's newest place in the legacy stream, oldest first. Older places add nothing.
-    places: dict[tuple[str, int], int] = field(default_factory=dict)
-    compared_up_to: Clock = field(default_factory=dict)
+    everything: Clock = field(default_factory=dict)
+    blocking: Clock = field(default_factory=dict)  # what the legacy stream has yet to wait for
+    awaited: Clock = field(default_factory=dict)  # by every stream
 
 
 class Order:
-    """Follows a program's calls. It grows with streams and lines, never with launches."""
+    """Follows a program's calls. It grows with streams, never with launches."""
 
     def __init__(self) -> None:
-        self.work_seen = 0
-        self._host: Clock = {}
+        self.time = 0
+        self._counts: defaultdict[Stream, int] = defaultdict(int)
+        self._over: Clock = {}  # what any thread has waited for
+        self._polled: Clock = {}  # and what a pool has seen to be over
+        self._waits: defaultdict[Stream, deque[_Wait]] = defaultdict(
+            lambda: deque(maxlen=WAITS_KEPT)
+        )
         self._tails: defaultdict[Stream, Clock] = defaultdict(dict)
         self._events: dict[int, Clock] = {}
         self._contexts: dict[int, _Context] = {}
-        self._lines: dict[tuple[str, int], Finding] = {}
-
-    @property
-    def findings(self) -> list[Finding]:
-        lines = self._lines.values()
-        return [line for line in lines if line.may_overtake or line.may_be_overtaken_by]
 
     def follow(self, call: Call) -> None:
-        action, stream, work, event = call
-        if work:
-            self._add(stream, work)
-        elif action == "record":
-            self._events[event] = self._tail(stream).copy()
-        elif action == "wait":
-            _join(self._tail(stream), self._events.get(event, {}))
-        elif action == "sync stream":
-            _join(self._host, self._tail(stream))
+        self.time += 1
+        action, stream, event = call.action, call.stream, call.event
+        if not (context := self._contexts.get(stream.context)):
+            context = self._contexts[stream.context] = _Context(Stream(stream.context, 0, "legacy"))
+        if action in ("work", "touch", "record", "wait"):
+            self._queue(call, context)
+        elif action == "mark":
+            self._events[event] = self._behind(stream, context, self._tails[stream].copy())
+        elif action == "mark device":
+            self._events[event] = {}
+            self._join(self._events[event], context.everything)
+        elif action == "wait device":
+            self._join(context.awaited, self._events.get(event, {}))
+            self._join(context.everything, context.awaited)
         elif action == "sync event":
-            _join(self._host, self._events.get(event, {}))
-        elif action == "sync device":
-            for other, tail in self._tails.items():
-                if other.context == stream.context:
-                    _join(self._host, tail)
+            self._wait(self._events.get(event, {}), call.thread)
+        elif action == "pool's query":
+            self._join(self._polled, self._events.get(event, {}))
         elif action == "forget":
             self._events.pop(event, None)
+        elif action == "destroy stream":
+            self._tails.pop(stream, None)
 
-    def _context(self, stream: Stream) -> _Context:
-        if stream.context not in self._contexts:
-            self._contexts[stream.context] = _Context(Stream(stream.context, 0, "legacy"))
-        return self._contexts[stream.context]
+    def newest(self, stream: Stream) -> Place:
+        return Place(stream, self._counts[stream])
 
-    def _tail(self, stream: Stream) -> Clock:
-        """What is over before anything that is put on this stream now."""
-        context, tail = self._context(stream), self._tails[stream]
-        _join(tail, self._host)
+    def awaited(self, stream: Stream, other: Stream) -> int:
+        """How much of `other` is over before the newest work of `stream`, if any wait counts."""
+        return max(clock.get(other, 0) for clock in (self._tails[stream], self._over, self._polled))
+
+    def is_over(self, place: Place) -> bool:
+        return place.number <= self._over.get(place.stream, 0)
+
+    def relation(self, earlier: Place, stream: Stream) -> Relation:
+        """To the newest work of `stream`."""
+        tail = self._tails[stream]
+        if earlier.number <= tail.get(earlier.stream, 0):
+            return "ordered"
+        if not self.is_over(earlier):
+            is_polled = earlier.number <= self._polled.get(earlier.stream, 0)
+            return "by a pool" if is_polled else "unordered"
+        waits = self._waits[earlier.stream]
+        is_old = len(waits) == WAITS_KEPT and earlier.number <= waits[0].reached
+        known = (w.reached >= earlier.number and w.time < tail.get(w.thread, 0) for w in waits)
+        return "ordered" if is_old or any(known) else "by another thread"
+
+    def _behind(self, stream: Stream, context: _Context, clock: Clock) -> Clock:
+        """With what the default stream's rules put first."""
         if stream.kind == "legacy":
-            for blocking in context.blocking:
-                _join(tail, self._tails[blocking])
+            self._join(clock, context.blocking)
         elif stream.kind == "blocking":
-            context.blocking.add(stream)
-            _join(tail, self._tails[context.legacy])
-        return tail
+            self._join(clock, self._tails[context.legacy])
+        if context.awaited:
+            self._join(clock, context.awaited)
+        return clock
 
-    def _add(self, stream: Stream, work: Work) -> None:
-        self.work_seen += 1
-        context, tail = self._context(stream), self._tail(stream)
-        tail[stream] = tail.get(stream, 0) + 1
+    def _queue(self, call: Call, context: _Context) -> None:
+        stream = call.stream
+        tail = self._behind(stream, context, self._tails[stream])
+        tail[call.thread] = self.time
+        if call.action == "record":
+            self._events[call.event] = tail.copy()
+        elif call.action == "wait":
+            self._join(tail, self._events.get(call.event, {}))
+            self._join(context.everything, tail)
+        else:
+            self._counts[stream] += 1
+            tail[stream] = context.everything[stream] = self._counts[stream]
         if stream.kind == "legacy":
-            self._add_legacy(context, tail, work)
-        elif stream.kind == "non-blocking":
-            context.newest[stream] = work
-            awaited = max(tail.get(context.legacy, 0), context.compared_up_to.get(stream, 0))
-            for line, place in reversed(context.places.items()):
-                if place <= awaited:
-                    break
-                finding = self._lines[line]
-                finding.may_be_overtaken_by = finding.may_be_overtaken_by or work
-            context.compared_up_to[stream] = self._tails[context.legacy].get(context.legacy, 0)
+            context.blocking.clear()
+        elif stream.kind == "blocking":
+            self._join(context.blocking, tail)
 
-    def _add_legacy(self, context: _Context, tail: Clock, work: Work) -> None:
-        line = work.file, work.line
-        if line not in self._lines:
-            self._lines[line] = Finding(*line, work.called)
-        finding = self._lines[line]
-        finding.count += 1
-        if work.name not in finding.names and len(finding.names) < NAMES_KEPT:
-            finding.names.append(work.name)
-        context.places.pop(line, None)
-        context.places[line] = tail[context.legacy]
-        for other, earlier in list(context.newest.items()):
-            if tail.get(other, 0) < self._tails[other][other]:
-                finding.may_overtake = finding.may_overtake or earlier
-            else:
-                del context.newest[other]
+    def _wait(self, clock: Clock, thread: int) -> None:
+        for stream, count in clock.items():
+            if isinstance(stream, Stream):
+                self._over[stream] = max(count, self._over.get(stream, 0))
+                waits = self._waits[stream]
+                if not waits or waits[-1][:2] != (count, thread):
+                    waits.append(_Wait(count, thread, self.time))
+
+    def _join(self, clock: Clock, other: Clock) -> None:
+        for key, count in list(other.items()):
+            if count <= self._over.get(key, 0):
+                del other[key]
+            elif count > clock.get(key, 0):
+                clock[key] = count

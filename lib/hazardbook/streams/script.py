@@ -10,7 +10,7 @@ from hazardbook.errors import BadInput
 from hazardbook.streams.tracer import Trace, trace
 
 
-def trace_script(script: str, arguments: Sequence[str]) -> tuple[Trace, str | None]:
+def trace_script(script: str, arguments: Sequence[str], data: bool) -> tuple[Trace, str | None]:
     """The trace, and why it proves nothing about the script, if it does not."""
     path = Path(script)
     try:
@@ -19,7 +19,7 @@ def trace_script(script: str, arguments: Sequence[str]) -> tuple[Trace, str | No
         raise BadInput(f"{script} is not a Python script: {error}") from None
     sys.argv = [script, *arguments]
     sys.path.insert(0, str(path.resolve().parent))
-    with trace() as seen:
+    with trace(data=data) as seen:
         problem = _run(script)
     if not problem and not seen.work:
         problem = "the script put no work on a GPU in this process"

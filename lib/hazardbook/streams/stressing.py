@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from hazardbook.comparing import close, on_host
 from hazardbook.errors import CouldNotCheck
-from hazardbook.streams import api, cupti
-from hazardbook.streams.decode import Decoder, stream_handle
-from hazardbook.streams.order import Stream
+from hazardbook.streams.capture import api, cupti
+from hazardbook.streams.capture.decode import Decoder, stream_handle
+from hazardbook.streams.events import Stream
 
 LONGEST_DELAY_MS = 100
 
@@ -55,7 +56,7 @@ def stress(
     if not 0 < delay_ms <= LONGEST_DELAY_MS:
         raise ValueError(f"delay_ms must be above 0 and at most {LONGEST_DELAY_MS}")
     cupti.driver()
-    same = same or _close
+    same = same or close
     warm_up = _Rerun(None, delay_ms)(function)  # first use loads kernels, which hides races
     plain = _Rerun(None, delay_ms)
     expected = plain(function)
@@ -89,7 +90,7 @@ class _Rerun:
         self._delay_over = cupy.cuda.Event(disable_timing=True)
         self._delay_started = -float("inf")
         self._poisoner = cupy.cuda.Stream(non_blocking=True)
-        self._decoder = Decoder()
+        self._decoder = Decoder(lambda _: None)
         self._ours = threading.local()
 
     def __call__(self, function: Callable[[], Any]) -> Any:
@@ -101,7 +102,7 @@ class _Rerun:
         with cupy.cuda.using_allocator(pool.malloc), cupti.subscribed(api.describe, self._handle):
             result = function()
         cupy.cuda.Device().synchronize()
-        return _on_host(result)
+        return on_host(result)
 
     @contextmanager
     def _unobserved(self) -> Iterator[None]:
@@ -124,7 +125,7 @@ class _Rerun:
         if getattr(self._ours, "busy", False):
             return
         if data.returning:
-            self._decoder.calls(function, data)  # so that it knows of captures and dead streams
+            self._decoder.handle(function, data)  # so that it knows of captures and dead streams
         elif function.effect == "work" and (stream := self._decoder.stream(function, data)):
             if stream not in self.streams:
                 number = 1 + sum(other.kind == stream.kind for other in self.streams)
@@ -146,40 +147,3 @@ class _Rerun:
             self._delay_started = time.monotonic()
         self.work += 1
         self.held += not self._delay_over.done
-
-
-def _on_host(result: Any) -> Any:
-    if isinstance(result, dict):
-        return {key: _on_host(value) for key, value in result.items()}
-    if isinstance(result, list | tuple):
-        return [_on_host(value) for value in result]
-    if hasattr(result, "detach"):  # PyTorch
-        return result.detach().cpu().numpy().copy()
-    if hasattr(result, "__cuda_array_interface__"):
-        import cupy
-
-        return cupy.asarray(result).get()
-    return result.copy() if hasattr(result, "copy") else result
-
-
-def _close(expected: Any, result: Any) -> bool:
-    import numpy as np
-
-    if expected is None:
-        raise ValueError(
-            "the function must return what it computes, or there is nothing to compare"
-        )
-    if isinstance(expected, dict):
-        return expected.keys() == result.keys() and all(
-            _close(expected[k], result[k]) for k in result
-        )
-    if isinstance(expected, list):
-        return len(expected) == len(result) and all(map(_close, expected, result))
-    if np.shape(expected) != np.shape(result):
-        return False
-    if np.asarray(expected).dtype.kind not in "fc":
-        return np.array_equal(expected, result)
-    # Half the digits, since atomics reorder sums. NaN is the poison, and equals nothing.
-    tolerance = np.sqrt(np.finfo(np.asarray(expected).dtype).eps)
-    scale = np.abs(expected).max(initial=0, where=np.isfinite(expected))
-    return bool(np.allclose(result, expected, rtol=tolerance, atol=scale * tolerance**2))

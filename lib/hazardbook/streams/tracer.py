@@ -1,96 +1,135 @@
-"""`trace()`: follow a program's driver calls, and report unordered work on the legacy stream."""
+"""`trace()`: follow a program's driver calls, and give each to the detectors."""
 
 import threading
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from hazardbook.streams import api, cupti
-from hazardbook.streams.decode import Decoder
-from hazardbook.streams.order import Call, Finding, Order, Work
-from hazardbook.symbols import demangle, shorten
+from hazardbook.streams import report
+from hazardbook.streams.allocations import Allocations
+from hazardbook.streams.capture.listening import listening
+from hazardbook.streams.detectors.graphs import Graphs
+from hazardbook.streams.detectors.hazards import Hazard, Hazards
+from hazardbook.streams.detectors.legacy import Finding, Legacy
+from hazardbook.streams.detectors.races import Races
+from hazardbook.streams.events import Call, Work
+from hazardbook.streams.order import Order
+from hazardbook.symbols import demangle
 
-NAME_WIDTH = 70
-ADVICE = (
-    "Launch this work on the caller's stream, make that stream a blocking one, or wrap the call\n"
-    "in `with hazardbook.streams.default_stream():`. Notebook 05_streams explains."
-)
+Found = TypeVar("Found", Finding, Hazard)
 
 
 class Trace:
     """What a trace has seen so far. `str()` of it is the report."""
 
-    def __init__(self) -> None:
-        self._order = Order()
-        self._lock = threading.RLock()  # freeing an array in mid-callback calls back again
-
-    @property
-    def work(self) -> int:
-        """How many launches, copies and memsets were seen."""
-        return self._order.work_seen
+    def __init__(self, data: bool = False) -> None:
+        self.work = 0  # how many launches, copies and memsets were seen
+        self._follows_data = data
+        self._order, self._allocations, self._hazards = Order(), Allocations(), Hazards()
+        self._legacy = Legacy(self._order)
+        self._races = Races(self._order, self._allocations, self._hazards)
+        self._graphs = Graphs(self._allocations, self._hazards)
+        self._not_followed: Counter[str] = Counter()
+        # The garbage collector can free an array, and so log an event, in the middle of another.
+        self._lock, self._waiting = threading.RLock(), deque[Call]()
 
     @property
     def findings(self) -> list[Finding]:
         with self._lock:
-            return [_readable(finding) for finding in self._order.findings]
+            shared = self._races.legacy_lines
+            otherwise = False if self._follows_data else None
+            return [
+                replace(
+                    _readable(found), shares_data=shared.get((found.file, found.line), otherwise)
+                )
+                for found in self._legacy.findings
+            ]
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        with self._lock:
+            return list(map(_readable, self._hazards.sure))
+
+    @property
+    def unjudged(self) -> list[Hazard]:
+        with self._lock:
+            return list(map(_readable, self._hazards.unsure))
+
+    @property
+    def not_followed(self) -> Counter[str]:
+        return self._not_followed + Counter({"old accesses": self._races.forgotten})
+
+    @property
+    def failed(self) -> bool:
+        counted = (found.shares_data or not self._follows_data for found in self.findings)
+        return bool(self.hazards) or any(counted)
 
     def as_dict(self) -> dict[str, Any]:
-        def plain(value: object) -> object:
-            if isinstance(value, Work):
-                return {"name": value.name, "file": value.file, "line": value.line}
-            return value
-
-        findings = [{key: plain(v) for key, v in vars(found).items()} for found in self.findings]
-        return {"work": self.work, "findings": findings}
+        return {
+            "work": self.work,
+            "findings": list(map(_plain, self.findings)),
+            "hazards": list(map(_plain, self.hazards)),
+            "unjudged": list(map(_plain, self.unjudged)),
+            "not_followed": dict(self.not_followed),
+        }
 
     def __str__(self) -> str:
-        findings = self.findings
-        seen = f"{self.work:,} launches, copies and memsets seen"
-        if not findings:
-            return f"{seen}; none on the legacy stream is unordered with a non-blocking stream."
-        lines = f"{len(findings)} line{'s put' if len(findings) > 1 else ' puts'}"
-        total = f"{seen}; {lines} unordered work on the legacy stream."
-        return "\n".join([*map(_paragraph, findings), total, ADVICE])
+        if not self._follows_data:
+            return report.of_order(self.work, self.findings, self.not_followed)
+        found = self.findings, self.hazards, self.unjudged
+        return report.of_data(self.work, *found, self.not_followed)
+
+    def _log(self, call: Call) -> None:
+        with self._lock:
+            self._waiting.append(call)
+            if len(self._waiting) == 1:
+                while self._waiting:
+                    self._follow(self._waiting[0])
+                    self._waiting.popleft()
 
     def _follow(self, call: Call) -> None:
-        with self._lock:
-            self._order.follow(call)
+        self._order.follow(call)
+        action, work = call.action, call.work
+        if work and action == "work":
+            self.work += 1
+            self._legacy.add(call.stream, work)
+            if call.event:
+                self._graphs.launch(call.event, work)
+        elif work and action == "not followed":
+            self._not_followed[work.name] += 1
+        elif self._follows_data:
+            self._graphs.follow(call, self._order.time)
+            self._allocations.follow(call, self._order.time)
+            if call.block and not call.block.pooled:
+                self._races.forget(call.block)
+        if work and call.accesses and action != "capture":
+            self._races.add(call, work)
 
 
 @contextmanager
-def trace() -> Iterator[Trace]:
-    """Trace every thread and library of this process. Raises CouldNotCheck where it cannot."""
-    seen, decoder = Trace(), Decoder()
+def trace(*, data: bool = False) -> Iterator[Trace]:
+    """Trace every thread and library of this process. Raises CouldNotCheck where it cannot.
 
-    def handle(function: api.Function, data: cupti.CallbackData) -> None:
-        if data.returning:
-            for call in decoder.calls(function, data):
-                seen._follow(call)
-
-    with cupti.subscribed(api.describe, handle):
+    With `data` it also learns what memory the work touches, and runs that one piece at a time.
+    """
+    seen = Trace(data)
+    with listening(seen._log, data):
         yield seen
 
 
-def _readable(finding: Finding) -> Finding:
-    earlier, later = (
-        work and work._replace(name=demangle(work.name))
-        for work in (finding.may_overtake, finding.may_be_overtaken_by)
-    )
-    names = list(dict.fromkeys(map(demangle, finding.names)))
-    return replace(finding, names=names, may_overtake=earlier, may_be_overtaken_by=later)
+def _readable(found: Found) -> Found:
+    """With kernels' names in place of their symbols."""
+    works = {key: value for key, value in vars(found).items() if isinstance(value, Work)}
+    changed: dict[str, Any] = {k: w._replace(name=demangle(w.name)) for k, w in works.items()}
+    if isinstance(found, Finding):
+        changed["names"] = list(dict.fromkeys(map(demangle, found.names)))
+    return replace(found, **changed)
 
 
-def _paragraph(finding: Finding) -> str:
-    names = ", ".join(shorten(name, NAME_WIDTH) for name in finding.names[:3])
-    names += " and more" * (len(finding.names) > 3)
-    caller = f"{finding.called} puts " if finding.called else ""
-    lines = [f"{finding.file}:{finding.line}: {caller}{names} on the legacy stream"]
-    lines[0] += f" ({finding.count:,} launches and copies)" * (finding.count > 1)
-    for risk, work in [
-        ("it does not wait for", finding.may_overtake),
-        ("it is not awaited by", finding.may_be_overtaken_by),
-    ]:
-        if work:
-            lines.append(f"    {risk} {shorten(work.name, NAME_WIDTH)} at {work.file}:{work.line}")
-    return "\n".join(lines)
+def _plain(found: Finding | Hazard) -> dict[str, Any]:
+    return {
+        key: {"name": v.name, "file": v.file, "line": v.line} if isinstance(v, Work) else v
+        for key, v in vars(found).items()
+    }

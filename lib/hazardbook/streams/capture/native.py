@@ -28,15 +28,20 @@ def _libc() -> ctypes.CDLL:
 
 def entry_point() -> str:
     """Such as "fill_int3c2e in libgvhf_rys.so": the C function that Python called, if exported."""
-    addresses = (ctypes.c_void_p * DEPTH)()
-    frames = [_place(a) for a in addresses[: _libc().backtrace(addresses, DEPTH)]]
-    in_driver = [n for n, (library, _) in enumerate(frames) if library.startswith("libcuda.")]
-    above = frames[in_driver[-1] + 1 :] if in_driver else []
-    outside_python = takewhile(lambda frame: not PYTHON.search(frame[0]), above)
+    outside_python = takewhile(lambda frame: not PYTHON.search(frame[0]), callers())
     named = [f"{symbol} in {library}" for library, symbol in outside_python if symbol[:1].isalpha()]
     return named[-1] if named else ""
 
 
+def callers() -> list[tuple[str, str]]:
+    """The library and symbol of each frame above the driver, nearest first."""
+    addresses = (ctypes.c_void_p * DEPTH)()
+    frames = [_place(a) for a in addresses[: _libc().backtrace(addresses, DEPTH)]]
+    in_driver = [n for n, (library, _) in enumerate(frames) if library.startswith("libcuda.")]
+    return frames[in_driver[-1] + 1 :] if in_driver else []
+
+
+@cache
 def _place(address: int | None) -> tuple[str, str]:
     place = _Place()
     _libc().dladdr(ctypes.c_void_p(address), ctypes.byref(place))

@@ -1,0 +1,88 @@
+"""What capture asks of the driver. None of it waits for the GPU."""
+
+import ctypes
+import struct
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import NamedTuple
+
+from hazardbook.streams.capture.cupti import driver
+
+NON_BLOCKING = 1
+MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL, RANGE_START, POOL = 2, 8, 9, 11, 17
+PTX_VERSION, OVERLAP_ALLOWED = 5, 6  # attributes of a function, and of a launch
+PAGEABLE, PINNED, DEVICE = 0, 1, 2
+_ASKED = (c_int * 4)(MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL, RANGE_START)
+
+
+class Segment(NamedTuple):
+    """An allocation of the driver's."""
+
+    start: int
+    end: int  # of the part that is mapped
+    device: int | None  # None for host memory and managed memory
+    on_the_host: bool
+
+
+def segment(address: int) -> Segment | None:
+    start, size = c_uint64(), c_size_t()
+    if driver().cuMemGetAddressRange_v2(byref(start), byref(size), c_uint64(address)):
+        return None
+    answers = (c_uint64 * 4)()
+    first = ctypes.addressof(answers)
+    places = (c_void_p * 4)(first, first + 8, first + 16, first + 24)
+    driver().cuPointerGetAttributes(4, _ASKED, places, c_uint64(address))
+    kind, is_managed, device, whole = answers
+    on_device = kind == DEVICE and not is_managed
+    end = start.value + size.value
+    return Segment(whole or start.value, end, device if on_device else None, kind == PINNED)
+
+
+def attribute(which: int, address: int) -> int:
+    """0 where there is none, as for pageable memory."""
+    answer = c_uint64()
+    driver().cuPointerGetAttribute(byref(answer), which, c_uint64(address))
+    return answer.value
+
+
+def is_blocking(stream: int) -> bool:
+    flags = c_uint()
+    driver().cuStreamGetFlags(c_void_p(stream), byref(flags))
+    return not flags.value & NON_BLOCKING
+
+
+def capture_of(stream: int) -> int:
+    """The number of the capture that it is in, or 0."""
+    status, number = c_uint(), c_uint64()
+    driver().cuStreamGetCaptureInfo(c_void_p(stream), byref(status), byref(number))
+    return number.value + 1 if status.value else 0
+
+
+def parameters(kernel: int) -> list[tuple[int, int]] | None:
+    """The offset and size of each. The handle is a CUfunction or a CUkernel."""
+    offset, size = c_size_t(), c_size_t()
+    for name in ("cuFuncGetParamInfo", "cuKernelGetParamInfo"):
+        if not (ask := getattr(driver(), name, None)):
+            return None
+        found: list[tuple[int, int]] = []
+        while not ask(c_void_p(kernel), c_size_t(len(found)), byref(offset), byref(size)):
+            found.append((offset.value, size.value))
+        if found:
+            return found
+    return []
+
+
+def allows_overlap(configuration: int) -> bool:
+    """Of a CUlaunchConfig."""
+    listed, count = struct.unpack("40xQI", ctypes.string_at(configuration, 52))
+    attributes = ctypes.string_at(listed, 72 * count) if count else b""
+    pairs = struct.iter_unpack("i4xi60x", attributes)
+    return any(which == OVERLAP_ALLOWED and value for which, value in pairs)
+
+
+def built_for(kernel: int) -> int:
+    """Its virtual architecture, such as 80, or 0 if the driver will not say."""
+    version, device, handle = c_int(), c_int(), c_void_p(kernel)
+    if driver().cuFuncGetAttribute(byref(version), PTX_VERSION, handle):
+        driver().cuCtxGetDevice(byref(device))
+        driver().cuKernelGetAttribute(byref(version), PTX_VERSION, handle, device)
+    return version.value

@@ -1,0 +1,20 @@
+"""The Python line that a driver call came from."""
+
+import sys
+from functools import cache
+from types import FrameType
+
+# A line inside one of these tells the reader nothing, so the line that called it is reported.
+GO_BETWEENS = {"cuda", "cupy", "cupy_backends", "cupyx", "hazardbook", "numba", "torch"}
+
+
+def python_line() -> tuple[str, int]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _is_go_between(frame.f_globals.get("__name__", "")):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<no Python line>", 0)
+
+
+@cache
+def _is_go_between(module: str) -> bool:
+    return module.partition(".")[0] in GO_BETWEENS

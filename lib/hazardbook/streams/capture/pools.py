@@ -1,0 +1,106 @@
+"""Hearing of the blocks that CuPy's and PyTorch's pools hand out. Neither is imported for this."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from hazardbook.streams.capture import native
+from hazardbook.streams.events import Block
+
+Listener = Callable[[Literal["allocate", "free"], Block], None]
+# A hook can be taken off only by its own thread, and PyTorch's never. So they stay, and tell this.
+listeners: list[Listener] = []
+_hooked = threading.local()
+_torch_hooks: list["_TorchHook"] = []
+POOL_LIBRARIES = ("libc10_cuda", "libtorch_cuda", "pinned_memory")
+
+
+@contextmanager
+def heard_by(listener: Listener) -> Iterator[None]:
+    attach()
+    for hook in _torch_hooks:
+        hook.count()
+    listeners.append(listener)
+    try:
+        yield
+    finally:
+        listeners.remove(listener)
+
+
+def is_asking() -> bool:
+    """Whether the driver call at hand comes from one of the pools, and not from the program."""
+    libraries = [library for library, _ in native.callers()]
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(str(__package__)):
+        frame = frame.f_back
+    return frame.f_code.co_name != "query" and any(n.startswith(POOL_LIBRARIES) for n in libraries)
+
+
+def attach() -> None:
+    """To whichever has been imported by now. CuPy's hooks are for the calling thread alone."""
+    if not hasattr(_hooked, "cupy") and hasattr(sys.modules.get("cupy"), "get_default_memory_pool"):
+        _hooked.cupy = _cupy_hook().__enter__()
+    if not _torch_hooks and hasattr(sys.modules.get("torch"), "compile"):
+        _torch_hooks.append(_TorchHook())
+
+
+def current_stream() -> int:
+    """That of the library whose block a listener is being told of."""
+    return int(_hooked.stream())
+
+
+def _tell(
+    action: Literal["allocate", "free"], address: int, size: int, stream: Callable[[], int] = int
+) -> None:
+    _hooked.stream = stream
+    for listener in listeners if address else ():
+        listener(action, Block(address, size, pooled=True))
+
+
+def _cupy_hook() -> Any:
+    from cupy.cuda import MemoryHook, get_current_stream
+
+    class Hook(MemoryHook):  # type: ignore[misc]
+        name = "hazardbook.streams"
+
+        def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
+            _tell("allocate", mem_ptr, mem_size, lambda: get_current_stream().ptr)
+
+        def free_preprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
+            _tell("free", mem_ptr, mem_size)
+
+    return Hook()
+
+
+class _TorchHook:
+    """PyTorch gives only addresses. A size is the growth of its own count of bytes."""
+
+    def __init__(self) -> None:
+        import torch
+        from torch.cuda import _gpu_trace
+
+        self._torch, self._counts = torch, (0, 0)
+        self._sizes: dict[int, int] = {}
+        _gpu_trace.register_callback_for_memory_allocation(self._allocated)
+        _gpu_trace.register_callback_for_memory_deallocation(self._freed)
+        torch._C._activate_gpu_trace()
+
+    def count(self) -> int:
+        """The size of the newest block, if no other has been handed out since the last count."""
+        if not self._torch.cuda.is_initialized():
+            return 0
+        stats = self._torch.cuda.memory_stats_as_nested_dict()
+        blocks, size = self._counts
+        now = [stats[what]["all"]["allocated"] for what in ("allocation", "allocated_bytes")]
+        self._counts = now[0], now[1]
+        return int(now[1] - size) if now[0] == blocks + 1 else 0
+
+    def _allocated(self, address: int) -> None:
+        if listeners:
+            size = self._sizes[address] = self.count()
+            _tell("allocate", address, size, lambda: self._torch.cuda.current_stream().cuda_stream)
+
+    def _freed(self, address: int) -> None:
+        _tell("free", address, self._sizes.pop(address, 0))

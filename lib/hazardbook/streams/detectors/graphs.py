@@ -1,0 +1,72 @@
+"""A graph that is launched with a pointer into memory that is no longer its own.
+
+Memory that is allocated and freed within a capture is how a graph gets its temporaries. That is
+sound for as long as the pool gives it to nothing else, which a private pool ensures.
+"""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hazardbook.streams.allocations import Allocations
+from hazardbook.streams.detectors.hazards import Hazard, Hazards
+from hazardbook.streams.events import Block, Call, Work
+
+
+@dataclass
+class _Held:
+    """A pointer that a graph has kept."""
+
+    work: Work
+    is_temporary: bool
+    freed: Work | None = None
+    heir: Work | None = None  # the allocation that has the memory now
+
+
+class Graphs:
+    def __init__(self, allocations: Allocations, hazards: Hazards) -> None:
+        self._allocations, self._hazards = allocations, hazards
+        self._capturing: dict[int, int] = {}  # when each capture began
+        self._by_graph: defaultdict[int, list[_Held]] = defaultdict(list)
+        self._by_pointer: dict[int, list[_Held]] = {}
+        self._pointers: list[int] = []
+
+    def follow(self, call: Call, time: int) -> None:
+        if call.action == "begin capture":
+            self._capturing[call.event] = time
+        elif call.action == "end capture":
+            self._capturing.pop(call.event, None)
+        elif call.action == "capture" and call.work:
+            for access in (access for access in call.accesses if access.anchored):
+                owner = self._allocations.owner(access.pointer, access.segment)
+                began = self._capturing.get(call.event, 0)
+                self._hold(
+                    call.event, access.pointer, call.work, bool(owner and owner.time > began)
+                )
+        elif call.block:
+            for held in self._within(call.block):
+                self._change_hands(held, call, call.block.pooled)
+
+    def launch(self, graph: int, work: Work) -> None:
+        for held in self._by_graph.get(graph, ()):
+            if held.freed and (held.heir or not held.is_temporary):
+                self._hazards.add(Hazard("graph", held.work, work, held.heir, held.freed))
+
+    def _hold(self, graph: int, pointer: int, work: Work, is_temporary: bool) -> None:
+        if pointer not in self._by_pointer:
+            insort(self._pointers, pointer)
+        self._by_pointer.setdefault(pointer, []).append(held := _Held(work, is_temporary))
+        self._by_graph[graph].append(held)
+
+    def _within(self, block: Block) -> Iterator[_Held]:
+        ends = block.address, block.address + max(block.size, 1)
+        first, last = (bisect_left(self._pointers, end) for end in ends)
+        return (held for each in self._pointers[first:last] for held in self._by_pointer[each])
+
+    def _change_hands(self, held: _Held, call: Call, pooled: bool) -> None:
+        if call.action == "free":
+            held.freed, held.heir = held.freed or call.work, None
+            held.is_temporary &= pooled  # what the driver has taken back is gone
+        elif held.freed and not self._capturing:
+            held.heir = call.work

@@ -1,0 +1,78 @@
+"""Work on the legacy stream that nothing orders with a non-blocking one. It needs no data."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from hazardbook.streams.events import Stream, Work
+from hazardbook.streams.order import Order
+
+NAMES_KEPT = 8
+
+
+@dataclass
+class Finding:
+    """A Python line that puts work on the legacy stream, unordered with a non-blocking one."""
+
+    file: str
+    line: int
+    called: str = ""
+    names: list[str] = field(default_factory=list)
+    count: int = 0  # all the work that this line put on the legacy stream
+    may_overtake: Work | None = None  # the first example of earlier work that it need not wait for
+    may_be_overtaken_by: Work | None = None  # and of later work that need not wait for it
+    shares_data: bool | None = None  # None where that is not known
+
+
+@dataclass
+class _Context:
+    # Each non-blocking stream's newest work, until the legacy stream is known to come after it.
+    newest: dict[Stream, tuple[Work, int]] = field(default_factory=dict)
+    # Each line's newest place in the legacy stream, oldest first. Older places add nothing.
+    places: dict[tuple[str, int], int] = field(default_factory=dict)
+    compared_up_to: dict[Stream, int] = field(default_factory=dict)
+
+
+class Legacy:
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._contexts: defaultdict[int, _Context] = defaultdict(_Context)
+        self._lines: dict[tuple[str, int], Finding] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        lines = self._lines.values()
+        return [line for line in lines if line.may_overtake or line.may_be_overtaken_by]
+
+    def add(self, stream: Stream, work: Work) -> None:
+        if stream.kind == "legacy":
+            self._on_the_legacy_stream(stream, work)
+        elif stream.kind == "non-blocking":
+            self._beside_it(stream, work)
+
+    def _beside_it(self, stream: Stream, work: Work) -> None:
+        order, context = self._order, self._contexts[stream.context]
+        context.newest[stream] = work, order.newest(stream).number
+        legacy = Stream(stream.context, 0, "legacy")
+        awaited = max(order.awaited(stream, legacy), context.compared_up_to.get(stream, 0))
+        for line, place in reversed(context.places.items()):
+            if place <= awaited:
+                break
+            finding = self._lines[line]
+            finding.may_be_overtaken_by = finding.may_be_overtaken_by or work
+        context.compared_up_to[stream] = order.newest(legacy).number
+
+    def _on_the_legacy_stream(self, legacy: Stream, work: Work) -> None:
+        context, line = self._contexts[legacy.context], (work.file, work.line)
+        if line not in self._lines:
+            self._lines[line] = Finding(*line, work.called)
+        finding = self._lines[line]
+        finding.count += 1
+        if work.name not in finding.names and len(finding.names) < NAMES_KEPT:
+            finding.names.append(work.name)
+        context.places.pop(line, None)
+        context.places[line] = self._order.newest(legacy).number
+        for other, (earlier, number) in list(context.newest.items()):
+            if self._order.awaited(legacy, other) < number:
+                finding.may_overtake = finding.may_overtake or earlier
+            else:
+                del context.newest[other]

@@ -1,0 +1,120 @@
+"""Unordered work on the same memory: a race, or a block that was handed out again too soon."""
+
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+from hazardbook.streams.allocations import Allocations
+from hazardbook.streams.detectors.hazards import Hazard, Hazards
+from hazardbook.streams.events import Access, Block, Call, Stream, Work
+from hazardbook.streams.order import Order, Place, Relation
+
+ACCESSES_KEPT = 512  # for each stream, in each of the driver's allocations
+UNKNOWN_EXTENT = "they use one allocation, and it is not known whether the same part of it"
+UNKNOWN_WRITES = "it was not seen whether one of them writes"
+OTHER_THREAD = "only another host thread's wait orders them"
+
+
+class _Seen(NamedTuple):
+    access: Access
+    work: Work
+    place: Place
+    time: int
+
+
+_History = dict[tuple[object, ...], _Seen]  # the newest of each kind, oldest first
+
+
+class Races:
+    def __init__(self, order: Order, allocations: Allocations, hazards: Hazards) -> None:
+        self._order, self._allocations, self._hazards = order, allocations, hazards
+        self._segments: defaultdict[int, dict[Stream, _History]] = defaultdict(dict)
+        self.legacy_lines: dict[tuple[str, int], bool | None] = {}  # whether each shares data
+        self.forgotten = 0  # accesses that were dropped before the host had waited for them
+
+    def forget(self, block: Block) -> None:
+        """The driver sees to it that a new allocation of its own is not in use."""
+        self._segments.pop(block.address, None)
+
+    def add(self, call: Call, work: Work) -> None:
+        order, stream = self._order, call.stream
+        place = order.newest(stream)
+        for access in call.accesses:
+            histories = self._segments[access.segment]
+            for other in [other for other in histories if other != stream]:
+                self._compare(histories, other, _Seen(access, work, place, order.time))
+            history = histories.setdefault(stream, {})
+            if call.overtakes:
+                self._overtake(history, _Seen(access, work, place, order.time))
+            history.pop(key := (access, work), None)
+            history[key] = _Seen(access, work, place, order.time)
+            if len(history) > ACCESSES_KEPT:
+                self.forgotten += not order.is_over(history.pop(next(iter(history))).place)
+
+    def _overtake(self, history: _History, later: _Seen) -> None:
+        for earlier in reversed(history.values()):
+            if (apart := later.place.number - earlier.place.number) > 1:
+                return
+            writes = bool(earlier.access.writes), bool(later.access.writes)
+            is_a_kernel = not earlier.work.name.startswith("cuMem")
+            if (
+                apart
+                and is_a_kernel
+                and any(writes)
+                and overlap(earlier.access, later.access) == "yes"
+            ):
+                self._hazards.add(Hazard("overlap", earlier.work, later.work, None, writers=writes))
+
+    def _compare(self, histories: dict[Stream, _History], other: Stream, later: _Seen) -> None:
+        for n, earlier in enumerate(reversed(histories[other].values())):
+            relation = self._order.relation(earlier.place, later.place.stream)
+            if relation == "ordered":
+                if n == 0 and self._order.is_over(earlier.place):
+                    del histories[other]
+                return
+            if (meeting := overlap(earlier.access, later.access)) != "no":
+                self._judge(earlier, later, relation, is_sure=meeting == "yes")
+
+    def _judge(self, earlier: _Seen, later: _Seen, relation: Relation, is_sure: bool) -> None:
+        pointer, writes = later.access.pointer, (earlier.access.writes, later.access.writes)
+        owner = self._allocations.owner(pointer, later.access.segment)
+        is_reused = bool(owner and owner.time > earlier.time and owner.surely_holds(pointer))
+        if relation == "by a pool" and (is_reused or later.access.on_the_host):
+            return
+        if writes == (False, False) and not is_reused:
+            return
+        doubts = {
+            OTHER_THREAD: relation == "by another thread",
+            UNKNOWN_EXTENT: not is_sure,
+            UNKNOWN_WRITES: None in writes and not is_reused,
+        }
+        doubt = next((doubt for doubt, holds in doubts.items() if holds), "")
+        for seen in (seen for seen in (earlier, later) if seen.place.stream.kind == "legacy"):
+            line = seen.work.file, seen.work.line
+            self.legacy_lines[line] = doubt in ("", UNKNOWN_WRITES) or self.legacy_lines.get(line)
+        self._hazards.add(
+            Hazard(
+                "reuse" if is_reused else "race",
+                earlier.work,
+                later.work,
+                owner.site if owner else None,
+                writers=(bool(writes[0]), bool(writes[1])),
+                doubt=doubt,
+            )
+        )
+
+
+def overlap(a: Access, b: Access) -> Literal["yes", "maybe", "no"]:
+    """Bounds alone prove nothing: two columns of a matrix lie within each other's."""
+    if a.end <= b.start or b.end <= a.start:
+        return "no"
+    apart = a.pointer - b.pointer
+    if a.step and b.step:
+        finer, coarser = sorted((a.step, b.step))
+        enough = min(a.end, b.end) - max(a.start, b.start) >= coarser
+        if coarser % finer == apart % finer == 0 and enough:
+            return "yes"
+    for one, other in ((a, b), (b, a)):
+        inside = other.step and other.start <= one.pointer < other.end and apart % other.step == 0
+        if one.anchored and (inside or (other.anchored and not apart)):
+            return "yes"
+    return "maybe"

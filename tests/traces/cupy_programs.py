@@ -1,0 +1,378 @@
+"""Programs for the tracer. Each says what a trace of it must report, and asserts its own result."""
+
+import queue
+import runpy
+import threading
+from contextlib import nullcontext
+from functools import cache, partial
+from pathlib import Path
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+from packaging.version import Version
+
+from hazardbook.gpu import rig
+from hazardbook.streams import separate_fft_plans
+
+ROOT, N = Path(__file__).parents[2], 2**18
+LEGACY = cupy.cuda.Stream.null
+KERNELS = r"""
+#include <rig.cuh>
+extern "C" __global__ void chunk(const float* in, float* out, int offset) {
+  const int i = offset + blockIdx.x * blockDim.x + threadIdx.x;
+  out[i] = in[i] + 1;
+}
+extern "C" __global__ void greet(volatile int* flags, int me, int* met) {
+  flags[me] = 1;
+  for (rig::Stopwatch wait; !flags[1 - me] && wait.ns() < 1'500'000'000;) __nanosleep(500);
+  met[me] = flags[1 - me];
+}
+extern "C" __global__ void idle() {}
+"""
+kernels = cache(lambda: rig.load(rig.ptx(KERNELS, rig.arch())))
+finish = cupy.cuda.runtime.deviceSynchronize
+
+
+def free_streams(count=2):
+    return [cupy.cuda.Stream(non_blocking=True) for _ in range(count)]
+
+
+def ready(*arrays):
+    finish()
+    return arrays
+
+
+def noise(*shape, dtype=np.float32):
+    return cupy.asarray(np.random.default_rng().random(shape, np.float32).astype(dtype))
+
+
+def fft(size, cure=None):
+    from cupyx.scipy.fft import get_fft_plan
+
+    inputs, streams = ready(*(noise(size, dtype=np.complex64) for _ in "ab")), free_streams()
+    plans = cupy.fft.config.get_plan_cache()
+    plans.clear()
+    # From 14.3 CuPy has a plan for each stream, so one has to be shared by hand.
+    by_hand = cure != "helper" and Version(cupy.__version__) >= Version("14.3")
+    shared = get_fft_plan(inputs[0]) if by_hand else nullcontext()
+    with separate_fft_plans() if cure == "helper" else shared:
+        for n in range(4):
+            if cure == "event":
+                streams[n % 2].wait_event(streams[1 - n % 2].record())
+            with streams[n % 2]:
+                cupy.fft.fft(inputs[n % 2])
+        finish()
+    plans.clear()
+
+
+def graph_temporaries(private=False):
+    (x, out), (stream,) = ready(cupy.ones(N), cupy.zeros(N)), free_streams(1)
+    pool = cupy.cuda.MemoryPool() if private else cupy.get_default_memory_pool()
+    with stream:
+        with cupy.cuda.using_allocator(pool.malloc):
+            cupy.add(x * 2, x * 3, out=out)
+            stream.begin_capture()
+            cupy.add(x * 2, x * 3, out=out)
+            graph = stream.end_capture()
+        unrelated = cupy.full(N, 7.0)
+        graph.launch()
+        assert out[0] == 5 and (unrelated[0] == 7) == private
+
+
+def graph_workspace(kept=False):
+    (x, workspace), (stream,) = ready(cupy.ones(N), cupy.zeros(N)), free_streams(1)
+    cupy.multiply(x, 2, out=workspace)
+    finish()
+    with stream:
+        stream.begin_capture()
+        cupy.multiply(x, 2, out=workspace)
+        graph, old = stream.end_capture(), [workspace] * kept
+        workspace = cupy.zeros(2 * N)
+        graph.launch()
+    finish()
+    return old
+
+
+def freed_while_read(kept=False):
+    main, side = free_streams()
+    with main:
+        x = cupy.ones(N)
+    side.wait_event(main.record())
+    with side:
+        total = x.sum()
+    if kept:
+        main.wait_event(side.record())
+    del x
+    with main:
+        cupy.ones(N)
+    finish()
+    return total
+
+
+def writer_and_reader(first, second, fenced=False, delay_ms=0):
+    (x,), (writer, reader) = ready(cupy.zeros(N)), (first(), second())
+    with writer:
+        rig.delay(delay_ms)
+        x += 1
+    if fenced:
+        reader.wait_event(writer.record())
+    with reader:
+        x.sum()
+    finish()
+
+
+def slices(first, second, shape=(N,)):
+    (x,) = ready(noise(*shape))
+    for stream, part in zip(free_streams(), (first, second), strict=True):
+        with stream:
+            cupy.sqrt(x[part], out=x[part])
+    finish()
+
+
+def whole_beside_a_half():
+    (x,), (one, two) = ready(noise(N)), free_streams()
+    with one:
+        x[N // 2 :] += 1
+    with two:
+        x * 2
+    finish()
+
+
+def shared_input():
+    (x,), streams = ready(noise(N)), free_streams(3)
+    x += 1  # the same kernel, with its input also its output
+    finish()
+    for stream in streams * 2:
+        with stream:
+            (x + 1).sum()
+            cupy.sort(x)
+    finish()
+
+
+def chunks(in_place, step=N):
+    """Every launch gets the whole array, and an offset."""
+    host = np.frombuffer(cupy.cuda.alloc_pinned_memory(16 * N), np.float32, 4 * N)
+    host[:] = np.arange(4 * N)
+    given, made = ready(cupy.zeros(4 * N, np.float32), cupy.zeros(4 * N, np.float32))
+    made, streams = given if in_place else made, free_streams(4)
+    for n, stream in enumerate(streams):
+        part = slice(n * N, (n + 1) * N)
+        given[part].set(host[part], stream)
+        kernels()["chunk"]((N // 256,), (256,), (given, made, np.int32(n * step)), stream=stream)
+        made[part].get(stream, out=host[part], blocking=False)
+    finish()
+    assert step != N or host[-1] == 4 * N
+
+
+def double_buffered(waits=True):
+    hosts = [np.frombuffer(cupy.cuda.alloc_pinned_memory(4 * N), np.float32, N) for _ in range(6)]
+    *buffers, total = ready(*(cupy.zeros(N, np.float32) for _ in range(3)))
+    (copying, computing), consumed = free_streams(), {}
+    for n, host in enumerate(hosts):
+        host[:] = n
+        if waits and n % 2 in consumed:
+            copying.wait_event(consumed[n % 2])
+        buffers[n % 2].set(host, copying)
+        computing.wait_event(copying.record())
+        with computing:
+            total += buffers[n % 2]
+        consumed[n % 2] = computing.record()
+    finish()
+    assert not waits or total[0] == 15
+
+
+def fork_and_join():
+    x, branches = noise(N), free_streams(3)
+    started, parts = LEGACY.record(), []
+    for n, branch in enumerate(branches):
+        branch.wait_event(started)
+        with branch:
+            parts.append(x * n)
+    for branch in branches:
+        LEGACY.wait_event(branch.record())
+    x += sum(parts)
+    finish()
+
+
+def polled():
+    (x,), (stream,) = ready(noise(N)), free_streams(1)
+    with stream:
+        x += 1
+    done = stream.record()
+    while not done.done:
+        pass
+    x *= 2
+    finish()
+
+
+def uploaded_with_no_wait():
+    """The pool of pinned memory sees that the upload is over, which orders nothing."""
+    (stream,) = free_streams(1)
+    with stream:
+        x = noise(N)
+    noise(N)
+    x *= 2
+    finish()
+
+
+def legacy_beside_other_data():
+    (x, y), (stream,) = ready(noise(N), noise(N)), free_streams(1)
+    for _ in range(2):
+        x += 1
+        with stream:
+            y += 1
+    finish()
+
+
+def handed_between_threads():
+    batches = queue.Queue()
+
+    def load():
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            batch = cupy.ones(N)
+            stream.synchronize()
+        batches.put(batch)
+
+    (loader := threading.Thread(target=load)).start()
+    with cupy.cuda.Stream(non_blocking=True):
+        assert batches.get().sum() == N
+    loader.join()
+
+
+def kernels_that_wait_for_each_other():
+    flags, met = ready(cupy.zeros(2, np.int32), cupy.zeros(2, np.int32))
+    greet, streams = kernels()["greet"], free_streams()
+    for me, stream in enumerate(streams):
+        greet((1,), (1,), (flags, np.int32(me), met), stream=stream)
+    finish()
+    assert met.tolist() == [1, 1]
+
+
+def stream_ordered_memory(waits=True):
+    owner, other = free_streams()
+    with owner:
+        x = cupy.ndarray(N, memptr=cupy.cuda.malloc_async(8 * N))
+        x.fill(1)
+    other.wait_event(owner.record())
+    with other:
+        total = x.sum()
+    if waits:
+        owner.wait_event(other.record())
+    with owner:
+        del x
+    finish()
+    return total
+
+
+def pitched_copy(to_the_host):
+    """The host waits only for a copy that it is an end of."""
+    (x, y), (stream,) = ready(noise(64, 64), noise(64, 64)), free_streams(1)
+    host = np.empty((64, 64), np.float32)
+    target = host.ctypes.data if to_the_host else y.data.ptr
+    cupy.cuda.runtime.memcpy2D(target, 256, x.data.ptr, 256, 256, 64, 4)
+    with stream:
+        x += 1
+    finish()
+
+
+def free_as_a_wait(from_a_pool):
+    (x,), (one, two) = ready(noise(N)), free_streams()
+    runtime = cupy.cuda.runtime
+    spare = runtime.mallocAsync(8, one.ptr) if from_a_pool else runtime.malloc(8)
+    finish()
+    with one:
+        x += 1
+    runtime.free(spare)
+    with two:
+        x *= 2
+    finish()
+
+
+def context_waits():
+    (x,), (one, two) = ready(noise(N)), free_streams()
+    with one:
+        x += 1
+    done = one.record()
+    driver.cuCtxWaitEvent(driver.cuCtxGetCurrent()[1], done.ptr)
+    with two:
+        x *= 2
+        kernels()["idle"]((1,), (1,), ())
+    finish()
+
+
+def ordered_by_a_value():
+    (flag,), (stream,) = ready(cupy.zeros(1, np.int32)), free_streams(1)
+    driver.cuStreamWriteValue32(stream.ptr, flag.data.ptr, 1, 0)
+    finish()
+
+
+def dependent(build):
+    """The consumer may overlap its producer, and has a wait only if it is built for sm_90."""
+    if int(cupy.cuda.Device().compute_capability) < 90:
+        raise rig.CouldNotCheck("this card has no dependent launch")
+    source = ROOT / "kernels/dependent-launch/pair.cu"
+    launching = runpy.run_path(str(source.with_name("launching.py")))
+    produce = rig.load(rig.ptx(source, rig.arch()))["produce"]
+    consume = launching["compiled_by_the_driver"](rig.ptx(source, build), "consume")
+    data, wrong = ready(cupy.zeros(32, np.int32), cupy.zeros(1, np.int32))
+    launching["launch"](produce, False, data, 7, 1, 0)
+    launching["launch"](consume, True, data, 7, wrong, 1)
+    finish()
+
+
+def free():
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+def per_thread():
+    return cupy.cuda.Stream.ptds
+
+
+HALF = N // 2
+PROGRAMS = {
+    "race: a large FFT": partial(fft, 2**22),
+    "race: a small FFT": partial(fft, 2**16),
+    "sound: an FFT with the helper": partial(fft, 2**16, "helper"),
+    "sound: an FFT behind an event": partial(fft, 2**22, "event"),
+    "graph: temporaries": graph_temporaries,
+    "sound: temporaries from a private pool": partial(graph_temporaries, private=True),
+    "graph: a workspace that grows": graph_workspace,
+    "sound: a workspace that is kept": partial(graph_workspace, kept=True),
+    "reuse: freed while it is read": freed_while_read,
+    "sound: freed after a wait": partial(freed_while_read, kept=True),
+    "race: two non-blocking streams": partial(writer_and_reader, free, free),
+    "race: behind a long delay": partial(writer_and_reader, free, free, delay_ms=400),
+    "race: two blocking streams": partial(writer_and_reader, cupy.cuda.Stream, cupy.cuda.Stream),
+    "race: the per-thread stream": partial(writer_and_reader, per_thread, free),
+    "race: the legacy stream": partial(writer_and_reader, lambda: LEGACY, free),
+    "sound: a blocking stream": partial(writer_and_reader, lambda: LEGACY, cupy.cuda.Stream),
+    "sound: an event": partial(writer_and_reader, free, free, fenced=True),
+    "sound: two halves": partial(slices, np.s_[: HALF + 1], np.s_[HALF + 1 :]),
+    "race: halves that share an element": partial(slices, np.s_[: HALF + 1], np.s_[HALF:]),
+    "sound: odd and even": partial(slices, np.s_[::2], np.s_[1::2]),
+    "sound: columns": partial(slices, np.s_[:, :500], np.s_[:, 500:], (512, 512)),
+    "race: the whole beside a half": whole_beside_a_half,
+    "sound: a shared input": shared_input,
+    "sound: chunks in place": partial(chunks, in_place=True),
+    "sound: chunks from one array to another": partial(chunks, in_place=False),
+    "race: chunks that overlap": partial(chunks, in_place=True, step=HALF),
+    "sound: a double-buffered pipeline": double_buffered,
+    "race: a buffer refilled too soon": partial(double_buffered, waits=False),
+    "sound: a poll": polled,
+    "race: an upload with no wait": uploaded_with_no_wait,
+    "sound: fork and join": fork_and_join,
+    "sound: the legacy stream beside other data": legacy_beside_other_data,
+    "sound: handed between threads": handed_between_threads,
+    "sound: kernels that wait for each other": kernels_that_wait_for_each_other,
+    "sound: stream-ordered memory": stream_ordered_memory,
+    "race: a stream-ordered free": partial(stream_ordered_memory, waits=False),
+    "sound: a pitched copy to the host": partial(pitched_copy, to_the_host=True),
+    "race: a pitched copy on the device": partial(pitched_copy, to_the_host=False),
+    "sound: a free that waits": partial(free_as_a_wait, from_a_pool=False),
+    "race: a free that does not wait": partial(free_as_a_wait, from_a_pool=True),
+    "overlap: a consumer with no wait": partial(dependent, "sm_80"),
+    "sound: a consumer that waits": partial(dependent, "sm_90"),
+    "sound: a context that waits": context_waits,
+    "sound: a call that is not followed": ordered_by_a_value,
+}

@@ -29,11 +29,13 @@ __all__ = [
     "arch",
     "assemble",
     "delay",
+    "fill_shared",
     "load",
     "ptx",
     "same",
     "sanitize",
     "sass",
+    "shared_holding",
     "time_ms",
     "trial",
     "watcher",
@@ -162,6 +164,54 @@ def delay(ms: float) -> None:
     delay_kernel()((1,), (1,), (np.int64(ms * 1e6),))
 
 
+SHARED_KERNELS = r"""
+extern __shared__ volatile unsigned shared[];
+
+extern "C" __global__ void fill(unsigned word, int words) {
+  for (int i = threadIdx.x; i < words; i += blockDim.x) shared[i] = word;
+}
+
+extern "C" __global__ void count(unsigned word, int words, int* found) {
+  int own = 0;
+  for (int i = threadIdx.x; i < words; i += blockDim.x) own += shared[i] == word;
+  atomicAdd(found, own);
+}
+"""
+
+
+class SharedMemory:
+    """A block that takes all of an SM's shared memory has that SM to itself."""
+
+    THREADS = 1024
+
+    def __init__(self) -> None:
+        card, kernels = cupy.cuda.Device().attributes, load(ptx(SHARED_KERNELS, arch()))
+        self.fill, self.count = kernels["fill"], kernels["count"]
+        self.blocks, self.size = card["MultiProcessorCount"], card["MaxSharedMemoryPerBlockOptin"]
+        largest_dynamic = 8  # an attribute of a function
+        for kernel in kernels.values():
+            cupy.cuda.driver.funcSetAttribute(kernel.ptr, largest_dynamic, self.size)
+
+    def launch(self, kernel: Any, word: int, *more: Any) -> None:
+        arguments = np.uint32(word), np.int32(self.size // 4), *more
+        kernel((self.blocks,), (self.THREADS,), arguments, shared_mem=self.size)
+
+
+shared_memory = functools.cache(SharedMemory)
+
+
+def fill_shared(word: int) -> None:
+    """Leave this in every word of every SM's shared memory, as an earlier kernel might."""
+    shared_memory().launch(shared_memory().fill, word)
+
+
+def shared_holding(word: int) -> float:
+    """The share of all shared memory that a new kernel finds to hold it."""
+    memory, found = shared_memory(), cupy.zeros(1, np.int32)
+    memory.launch(memory.count, word, found)
+    return float(4 * found.item() / (memory.blocks * memory.size))
+
+
 class _Watcher:
     def __init__(self) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
@@ -240,15 +290,18 @@ def same(one: Any, other: Any) -> bool:
     return not differ.item()
 
 
-def sanitize(tool: str, function: Callable[..., Row], *arguments: Any) -> Row:
+def sanitize(
+    tool: str, function: Callable[..., Row], *arguments: Any, options: Sequence[str] = ()
+) -> Row:
     """The function's row from a new process under compute-sanitizer, with the tool's `reports`.
 
     A sanitizer serialises kernels and so defeats a watcher: give it nothing that can hang.
     """
     folder = str(Path(inspect.getfile(inspect.unwrap(function))).parent)
     call = json.dumps([folder, function.__module__, function.__name__, arguments])
-    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", sys.executable]
-    said = subprocess.run([*command, "-Bc", UNDER_SANITIZER, call], capture_output=True, text=True)
+    command = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no", *options]
+    command += [sys.executable, "-Bc", UNDER_SANITIZER, call]
+    said = subprocess.run(command, capture_output=True, text=True)
     row, summary = (
         re.search(r"row: (.*)", said.stdout),
         re.search(r"SUMMARY: ((\d+) .*)", said.stdout),

@@ -1,0 +1,105 @@
+"""One call of a function, with shared memory filled before each launch, and each new block."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from hazardbook.comparing import on_host
+from hazardbook.errors import CouldNotCheck
+from hazardbook.streams.capture import api, cupti, driver, pools
+from hazardbook.streams.capture.decode import LEGACY, stream_handle
+from hazardbook.streams.capture.lines import python_line
+from hazardbook.streams.capture.pointers import LAUNCHES, Pointers
+from hazardbook.streams.capture.probe import is_idle
+from hazardbook.streams.events import Block, Work
+
+PATIENCE = 1.0  # seconds, for a block's fill
+
+
+class Fill(NamedTuple):
+    """For shared memory, `work` is the launch. For a block, it is the allocation."""
+
+    memory: Literal["shared", "fresh"]
+    work: Work
+    first_user: Work | None = None  # of a block
+
+
+def _launches(name: str) -> api.Function | None:
+    function = api.describe(name)
+    return function if function and function.name in (*LAUNCHES, "cuGraphLaunch") else None
+
+
+class Filling:
+    """The first `poisoned` fills get the pattern, and the rest get zeros."""
+
+    def __init__(self, pattern: int, poisoned: float) -> None:
+        from hazardbook.gpu import rig
+
+        self.fills: list[Fill] = []
+        self.unfilled = 0  # blocks, and launches that went into a graph
+        self._pattern, self._poisoned, self._shared = pattern, poisoned, rig.shared_memory()
+        self._unused: dict[Block, int] = {}  # new blocks that no launch has had, with their fills
+        self._pointers, self._ours = Pointers(), threading.local()
+
+    def __call__(self, function: Callable[[], Any]) -> Any:
+        import cupy
+
+        cupy.cuda.Device().synchronize()
+        with cupti.subscribed(_launches, self._launching), pools.heard_by(self._hear_of):
+            result = function()
+        cupy.cuda.Device().synchronize()
+        return on_host(result)
+
+    def _word(self, fill: Fill) -> int:
+        self.fills.append(fill)
+        return self._pattern if len(self.fills) <= self._poisoned else 0
+
+    def _launching(self, function: api.Function, data: cupti.CallbackData) -> None:
+        if data.returning or getattr(self._ours, "busy", False):
+            return
+        pools.attach()
+        stream, is_a_kernel = stream_handle(function, data), function.name in LAUNCHES
+        if stream != LEGACY and driver.capture_of(stream):
+            self.unfilled += 1  # a fill would stay in the program's graph
+            return
+        work = Work(data.symbol.decode() if is_a_kernel else function.name, *python_line())
+        if self._unused and is_a_kernel:
+            self._note_users(
+                work, [p.address for p in self._pointers.of(function.name, data) or ()]
+            )
+        self._ours.busy = True
+        try:
+            self._fill_shared(self._word(Fill("shared", work)), stream)
+        finally:
+            self._ours.busy = False
+
+    def _note_users(self, work: Work, addresses: list[int]) -> None:
+        for block, n in list(self._unused.items()):
+            if any(0 <= address - block.address < block.size for address in addresses):
+                self.fills[n] = self.fills[n]._replace(first_user=work)
+                del self._unused[block]
+
+    def _fill_shared(self, word: int, stream: int) -> None:
+        """On the launch's own stream, so that it comes just before."""
+        shared = self._shared
+        given = ctypes.c_uint(word), ctypes.c_int(shared.size // 4)
+        arguments = (ctypes.c_void_p * 2)(*map(ctypes.addressof, given))
+        shape = shared.blocks, 1, 1, shared.THREADS, 1, 1, shared.size
+        kernel, handle = ctypes.c_void_p(shared.fill.ptr), ctypes.c_void_p(stream)
+        if cupti.driver().cuLaunchKernel(kernel, *shape, handle, arguments, None):
+            raise CouldNotCheck("the fill was not launched; only the current GPU can be poisoned")
+
+    def _hear_of(self, action: Literal["allocate", "free"], block: Block) -> None:
+        if action == "free":
+            self._unused.pop(block, None)
+            return
+        stream = pools.current_stream() or LEGACY
+        if not block.size or (stream != LEGACY and driver.capture_of(stream)):
+            self.unfilled += 1
+            return
+        self._unused[block] = len(self.fills)
+        word = ctypes.c_uint(self._word(Fill("fresh", Work("", *python_line()))))
+        where, words = ctypes.c_uint64(block.address), ctypes.c_size_t(block.size // 4)
+        cupti.driver().cuMemsetD32Async(where, word, words, ctypes.c_void_p(stream))
+        is_idle(stream, PATIENCE)  # its first user may be on another stream

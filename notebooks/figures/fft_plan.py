@@ -1,0 +1,87 @@
+"""Figures for 06_fft_plan."""
+
+from itertools import cycle
+
+from hazardbook.colours import OUTCOME, SERIES
+from hazardbook.lab.drawing import Figure, Rows, against, asked, by_category, panels
+from hazardbook.verdicts import percent
+
+MIB = 2**20
+
+
+def points(size: int) -> str:
+    power = size.bit_length() - 1
+    return f"$2^{{{power}}}$" if size == 2**power else f"{size:,}"
+
+
+def _shares(runs: Rows, x: str, by: str) -> Rows:
+    runs["share"] = 100 * runs.wrong / runs["count"]
+    return against(runs, x, "share", by)
+
+
+def effect_of_size(figure: Figure, sizes: Rows) -> str:
+    """The share of wrong transforms against their size, on two streams, as the host paces them and
+    when the streams are let go together."""
+    ax = panels(figure, height=3.9)
+    table = by_category(ax, _shares(sizes, "size", "held"), points)
+    ax.plot(table[False], "o-", color=OUTCOME["wrong"], label="as they come")
+    ax.plot(table[True], "s--", color=SERIES[0], mfc="none", label="held, and let go together")
+    ax.set(xlabel="points in a transform", ylabel="wrong results (%)", ylim=(-4, 104))
+    ax.tick_params("x", labelsize=9)
+    paced, held = (sizes[(sizes.held == h) & (sizes.wrong > 0)]["size"] for h in (False, True))
+    if paced.empty:
+        return "No size went wrong unaided"
+    title = f"Transforms go wrong from {paced.min():,} points"
+    return title + (f", or from {held.min():,} if held" if held.min() < paced.min() else "")
+
+
+def effect_of_streams(figure: Figure, streamed: Rows) -> str:
+    """The share of wrong transforms against the number of streams, blocking and non-blocking."""
+    ax = panels(figure, height=3.5)
+    table = by_category(ax, _shares(streamed, "streams", "stream"))
+    for kind, marker in zip(table, cycle("os")):
+        ax.plot(table[kind], marker=marker, label=kind)
+    ax.set(xlabel="streams, used in turn", ylabel="wrong results (%)", ylim=(-4, 104))
+    worst = (streamed.wrong / streamed["count"]).groupby(streamed.stream, sort=False).max()
+    return "Wrong at worst: " + ", and ".join(
+        f"{percent(v)} on {k} streams" for k, v in worst.items()
+    )
+
+
+def device_and_host(figure: Figure, lengths: Rows) -> str:
+    """The device's time for one transform and the host's time to ask for the next, against size."""
+    ax = panels(figure, height=3.7)
+    table = by_category(ax, lengths.set_index("size").reindex(asked(lengths, "size")), points)
+    ax.plot(1000 * table.ms, "o-", label="the device, to run one")
+    ax.plot(1000 * table.host_ms, "s-", label="the host, to ask for the next")
+    none = table[table.work_bytes == 0]
+    if len(none):
+        ax.plot(1000 * none.ms, "o", color=SERIES[0], mfc="white", ms=8, label="no work area")
+    ax.set(xlabel="points in a transform", ylabel="time (µs)", yscale="log")
+    ax.tick_params("x", labelsize=9)
+    slow = lengths[lengths.ms > lengths.host_ms]["size"]
+    if slow.empty:
+        return "Every transform ends before the host asks for the next"
+    return f"The smallest transform that outlasts the host's call has {slow.min():,} points"
+
+
+def time_and_memory(figure: Figure, prices: Rows) -> str:
+    """For each fix and for none, the time for a transform and the memory of its work areas, against
+    size."""
+    top, bottom = panels(figure, 2, height=6.2)
+    times, held = (against(prices, "size", y, "fix") for y in ("ms", "held_bytes"))
+    relative = by_category(top, times.div(times["none"], axis=0), points)
+    held = by_category(bottom, held / MIB, points)
+    width = 0.8 / times.shape[1]
+    for n, (fix, colour) in enumerate(zip(times, (OUTCOME["wrong"], *SERIES), strict=False)):
+        x = relative.index - 0.4 + (n + 0.5) * width
+        top.bar(x, relative[fix], width, color=colour, label=fix.replace("none", "no fix"))
+        bottom.bar(x, held[fix], width, color=colour)
+    top.set(ylabel="time, against no fix (×)", xlim=(-0.5, len(times) - 0.5))
+    bottom.set(xlabel="points in a transform", ylabel="work areas (MiB)", xlim=top.get_xlim())
+    worst = relative.drop(columns="none").max()
+    return (
+        f"On {prices.streams.iloc[0]} streams, the fixes take at most "
+        + ", ".join(f"{ratio:.2f}" for ratio in worst)
+        + " times as long"
+    )

@@ -1,0 +1,52 @@
+"""Figures for 07_graph_replay."""
+
+from itertools import product
+
+from hazardbook.colours import OUTCOME
+from hazardbook.lab.drawing import Figure, Rows, asked, panels
+
+KIB, MIB = 2**10, 2**20
+
+
+def amount(size: int) -> str:
+    return f"{size / MIB:.3g} MiB" if size >= MIB else f"{size / KIB:.3g} KiB"
+
+
+def effect_of_size(figure: Figure, replays: Rows) -> str:
+    """A matrix of what became of an unrelated array, by its size, by the program, and by the stream
+    that it was allocated on."""
+    sizes = asked(replays, "between_bytes")
+    kinds = list(product(asked(replays, "program"), asked(replays, "on")))
+    ax = panels(figure, height=1.9 + 0.55 * len(kinds))
+    outcomes = replays.set_index(["program", "on", "between_bytes"]).outcome
+    looks = {"wrong": ("X", "overwritten"), "ok": ("o", "intact"), "missing": (".", "not recorded")}
+    for (y, kind), (x, size) in product(enumerate(kinds), enumerate(sizes)):
+        marker, label = looks[outcome := outcomes.get((*kind, size), "missing")]
+        ax.plot(x, y, marker, ms=12, color=OUTCOME[outcome], label=label)
+    ax.set_xticks(range(len(sizes)), [amount(size).replace(" ", "\n") for size in sizes], size=9)
+    ax.set_yticks(range(len(kinds)), [f"{program},\non {on}" for program, on in kinds], size=10)
+    ax.set(xlabel="size of the unrelated array", ylim=(len(kinds) - 0.5, -0.5))
+    hit, own = replays[replays.outcome == "wrong"].between_bytes, replays.array_bytes.iloc[0]
+    if hit.empty:
+        return "No unrelated array was overwritten"
+    return f"A graph over arrays of {amount(own)} overwrote ones of up to {amount(hit.max())}"
+
+
+def time_and_memory(figure: Figure, prices: Rows) -> str:
+    """The time of a launch and the memory that is held, for each program with and without its
+    fix."""
+    top, bottom = panels(figure, 2, height=4.6)
+    for ax, column, scale in ((top, "ms", 1000), (bottom, "held_bytes", 1 / MIB)):
+        table = scale * prices.pivot_table(column, "program", "fixed", sort=False)
+        for fixed, shift in ((False, -0.2), (True, 0.2)):
+            colour, label = (OUTCOME["ok"], "fixed") if fixed else (OUTCOME["wrong"], "broken")
+            places = [n + shift for n in range(len(table))]
+            bars = ax.barh(places, table[fixed], 0.38, color=colour, label=label)
+            ax.bar_label(bars, fmt="{:.3g}", padding=3, size=9)
+        ax.set_yticks(range(len(table)), table.index)
+        ax.invert_yaxis()
+        ax.margins(x=0.12)
+    top.set_xlabel("a launch (µs)")
+    bottom.set_xlabel("memory that no other array can have (MiB)")
+    more = (table[True] - table[False]).max()
+    return f"The fixes hold up to {more:.3g} MiB more"

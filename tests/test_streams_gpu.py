@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 
 import cupy
 import numpy as np
@@ -171,6 +172,31 @@ def test_stress_finds_a_race_after_a_wait_in_memory_that_was_never_zeroed(fenced
     stressed = streams.stress(function, delay_ms=50)
     assert ("legacy" in [run.stream for run in stressed.races]) != fenced
     assert [run.held > 0 for run in stressed.runs if run.work] == [True, True]
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_stress_lets_streams_go_together_so_that_they_meet_in_scratch_memory(shared):
+    source = """
+    #include <rig.cuh>
+    extern "C" __global__ void through(volatile int* scratch, int value, int* out) {
+      *scratch = value;
+      for (rig::Stopwatch busy; busy.ns() < 200'000;) {}
+      *out = *scratch;
+    }"""
+    through = rig.load(rig.ptx(source, rig.arch()))["through"]
+    scratch, out = cupy.zeros((2, 2), np.int32)
+    pair = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+
+    def function():
+        for n, stream in enumerate(pair):
+            through(
+                (1,), (1,), (scratch[0 if shared else n :], np.int32(n), out[n:]), stream=stream
+            )
+            time.sleep(0.002)
+        return out
+
+    stressed = streams.stress(function, delay_ms=50)
+    assert [run.stream for run in stressed.races] == ["every stream"] * shared
 
 
 def test_stress_says_so_when_its_delay_holds_nothing():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,15 +53,15 @@ def judged(dbias: Any, rows: int) -> Row:
 
 
 @contextmanager
-def after(left: str, watched: bool = True) -> Iterator[None]:
+def after(left: str) -> Iterator[None]:
     rig.fill_shared(LEFT[left])  # an earlier, unrelated kernel
-    with rig.watcher() if watched else nullcontext():
+    with rig.watcher():
         yield
 
 
-def ours(variant: str, rows: int, block_size: int, left: str, watched: bool = True) -> Row:
+def ours(variant: str, rows: int, block_size: int, left: str) -> Row:
     launch, dbias = launcher(variant, rows, block_size)
-    with after(left, watched):
+    with after(left):
         launch()
     return judged(dbias.get(), rows)
 
@@ -76,10 +76,18 @@ def speed(variant: str, rows: int, block_size: int) -> Row:
     return rig.time_ms(launcher(variant, rows, block_size)[0])
 
 
+def _unwatched(rows: int) -> Row:
+    launch, dbias = launcher("broken", rows, 512)
+    launch()
+    with suppress(cupy.cuda.runtime.CUDARuntimeError):  # synccheck ends a kernel that it reports
+        dbias.get()
+    return {"rows": rows}
+
+
 @rig.trial(needs=["gpu", "program:compute-sanitizer"])
 def sanitize() -> list[Row]:
     def under(tool: str, rows: int) -> Row:
-        return {"rows": rows} | rig.sanitize(tool, ours, "broken", rows, 512, "one", False)
+        return rig.sanitize(tool, _unwatched, rows, options=["--destroy-on-device-error", "kernel"])
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(under, ["synccheck", "synccheck", "racecheck"], [32, 20, 20]))

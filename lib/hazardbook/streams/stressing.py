@@ -1,4 +1,4 @@
-"""`stress()`: rerun a function with each of its streams held back in turn."""
+"""`stress()`: rerun a function with each of its streams held back in turn, and then all."""
 
 import ctypes
 import threading
@@ -15,6 +15,7 @@ from hazardbook.streams.capture.decode import Decoder, stream_handle
 from hazardbook.streams.events import Stream
 
 LONGEST_DELAY_MS = 100
+EVERY = "every stream"
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,21 @@ class Run:
 class Stressed:
     expected: Any
     runs: list[Run]
+    together: Run | None = None  # with every stream let go at once, if there are several
+
+    @property
+    def _all(self) -> list[Run]:
+        return [*self.runs, self.together] if self.together else self.runs
 
     @property
     def races(self) -> list[Run]:
-        return [run for run in self.runs if not run.same]
+        return [run for run in self._all if not run.same]
 
     def __str__(self) -> str:
         return "\n".join(
             f"{run.stream} delayed ({run.held} of {run.work} held): "
             + ("same result" if run.same else "DIFFERENT result")
-            for run in self.runs
+            for run in self._all
         )
 
 
@@ -51,6 +57,7 @@ def stress(
 ) -> Stressed:
     """Call `function` twice as it is, then once for each stream it uses, with that one delayed.
 
+    A last call holds all of them, and lets them go together, so that their work overlaps.
     It should return what it computes: arrays or numbers, alone or in lists, tuples and dicts.
     """
     if not 0 < delay_ms <= LONGEST_DELAY_MS:
@@ -63,20 +70,24 @@ def stress(
     if not plain.streams:
         raise CouldNotCheck("the function put no work on a GPU")
     runs = [] if same(expected, warm_up) else [Run("nothing", 0, 0, False, warm_up)]
-    for name in plain.streams.values():
+
+    def delaying(name: str) -> Run:
         rerun = _Rerun(name, delay_ms)
         result = rerun(function)
         if not rerun.held:
             raise CouldNotCheck(
-                f"no delay held the {name} stream: is CUDA_LAUNCH_BLOCKING set, "
+                f"no delay held {name if name == EVERY else f'the {name} stream'}: "
+                "is CUDA_LAUNCH_BLOCKING set, "
                 "or does the function use other streams each time?"
             )
-        runs.append(Run(name, rerun.work, rerun.held, bool(same(expected, result)), result))
-    return Stressed(expected, runs)
+        return Run(name, rerun.work, rerun.held, bool(same(expected, result)), result)
+
+    runs += map(delaying, plain.streams.values())
+    return Stressed(expected, runs, delaying(EVERY) if len(plain.streams) > 1 else None)
 
 
 class _Rerun:
-    """One call of the function, with a delay kept ahead of all work on one stream."""
+    """One call of the function, with a delay kept ahead of all work on one stream, or on EVERY."""
 
     def __init__(self, delayed: str | None, delay_ms: float) -> None:
         import cupy
@@ -90,6 +101,7 @@ class _Rerun:
         self._delay_over = cupy.cuda.Event(disable_timing=True)
         self._delay_started = -float("inf")
         self._poisoner = cupy.cuda.Stream(non_blocking=True)
+        self._gate = cupy.cuda.Stream(non_blocking=True) if delayed == EVERY else None
         self._decoder = Decoder(lambda _: None)
         self._ours = threading.local()
 
@@ -130,20 +142,23 @@ class _Rerun:
             if stream not in self.streams:
                 number = 1 + sum(other.kind == stream.kind for other in self.streams)
                 self.streams[stream] = stream.kind + f" {number}" * (stream.kind != "legacy")
-            if self.streams[stream] == self._delayed:
+            if self._delayed in (self.streams[stream], EVERY):
                 with self._unobserved():
                     self._hold(ctypes.c_void_p(stream_handle(function, data)))
 
     def _hold(self, stream: ctypes.c_void_p) -> None:
         """A delay at the start would be used up by the first wait, so it is renewed as it runs."""
-        driver = cupti.driver()
+        driver, over = cupti.driver(), ctypes.c_void_p(self._delay_over.ptr)
+        delayed = ctypes.c_void_p(self._gate.ptr) if self._gate else stream
         if time.monotonic() - self._delay_started > self._delay_ms / 2000:
             nanoseconds = ctypes.c_longlong(int(self._delay_ms * 1e6))
             arguments = (ctypes.c_void_p * 1)(ctypes.addressof(nanoseconds))
             kernel, one_thread = ctypes.c_void_p(self._kernel.ptr), [1] * 6
-            if driver.cuLaunchKernel(kernel, *one_thread, 0, stream, arguments, None):
+            if driver.cuLaunchKernel(kernel, *one_thread, 0, delayed, arguments, None):
                 raise RuntimeError("the delay was not launched; only one GPU can be stressed")
-            driver.cuEventRecord(ctypes.c_void_p(self._delay_over.ptr), stream)
+            driver.cuEventRecord(over, delayed)
             self._delay_started = time.monotonic()
+        if self._gate:
+            driver.cuStreamWaitEvent(stream, over, 0)
         self.work += 1
         self.held += not self._delay_over.done

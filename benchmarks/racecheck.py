@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from check_examples import EXAMPLES
-from launching import launch
 from recording import record
 
 from hazardbook.check import check
 from hazardbook.gpu import rig
+from launching import launch
 
 # Nothing that can stall or fault may run under a sanitizer.
 OPEN_ENDED = re.compile(r"\bwhile\b|\bawait\(|for \(;;\)|cluster")

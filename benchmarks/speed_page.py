@@ -14,7 +14,7 @@ from hazardbook.reports.publish import fill
 
 H100, H200, CUDA_12 = "h100-80gb-hbm3", "h200", "h100-80gb-hbm3@cuda12"
 RECORDS = {case.name: store.load(Path("results"), case.name) for case in all_cases()}
-SLOWEST = 5
+SLOWEST = FIRST_FIVE = 5
 
 
 def title(machine: str) -> str:
@@ -52,14 +52,25 @@ def full_run() -> str:
 def slowest() -> str:
     sweeps = [(case, name) for case, machines in RECORDS.items() for name in machines[H100]]
     times = {
-        (case, name): [RECORDS[case][machine][name].seconds for machine in (H100, H200)]
+        (case, name): [RECORDS[case][m][name].seconds for m in (H100, H200) if m in RECORDS[case]]
         for case, name in sweeps
     }
     longest = sorted(times, key=times.__getitem__, reverse=True)[:SLOWEST]
     rows = [
-        [f"{case}, `{name}`", *(f"{s:.0f} s" for s in times[case, name])] for case, name in longest
+        [f"{case}, `{name}`", *(f"{s:.0f} s" for s in times[case, name]), "no record"][:3]
+        for case, name in longest
     ]
     return table(["Sweep", title(H100), title(H200)], rows)
+
+
+def chapters() -> str:
+    """Those that have a target of their own."""
+    totals = {
+        case: sum(each.seconds for each in RECORDS[case][H100].values())
+        for case in list(RECORDS)[FIRST_FIVE:]
+    }
+    rows = [[case, *seconds(round(total, 1), 30)] for case, total in totals.items()]
+    return table(["Chapter", "Target", title(H100)], rows)
 
 
 def kernels() -> str:
@@ -106,6 +117,8 @@ def kernels() -> str:
 def noise() -> str:
     rows = []
     for case, machines in RECORDS.items():
+        if CUDA_12 not in machines:
+            continue
         both = machines[CUDA_12].keys() & machines[H100].keys()
         timings = [
             t for name in both for t in paired(machines[H100][name], machines[CUDA_12][name])
@@ -146,6 +159,6 @@ def headline() -> str:
 
 
 if __name__ == "__main__":
-    for block in (full_run, slowest, kernels, noise, instruments):
+    for block in (full_run, slowest, chapters, kernels, noise, instruments):
         fill(Path("docs/speed.md"), f"make report: {block.__name__}", block())
     fill(Path("README.md"), "make report: speed", headline())

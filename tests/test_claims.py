@@ -110,6 +110,60 @@ CHANGES = {
         ("stress_in_any_library", "refuted", "pytorch", "not fenced", {"caught": 9}),
         ("the_price", "untested", "price", ALL, DROP),
     ],
+    "fft-plan": [
+        ("it_goes_wrong", "not observed", "sizes", ALL, {"wrong": 0}),
+        ("it_goes_wrong", "untested", "sizes", ALL, {"cached_plans": 2}),
+        ("any_two_streams", "refuted", "streamed", "streams == 1", {"wrong": 1}),
+        ("the_area_is_shared", "refuted", "scribbled", ALL, {"written_bytes": 0}),
+        ("no_area_no_race", "refuted", "sizes", "size == 4096", {"wrong": 1}),
+        ("it_is_only_luck", "not observed", "sizes", "held", {"wrong": 0}),
+        ("the_fixes_are_right", "refuted", "proofs", "fix == 'wait on change'", {"wrong": 1}),
+        ("the_helper_works", "refuted", "helped", "helper", {"wrong": 1}),
+        ("the_sanitizer_objects", "confirmed", "sanitizer", ALL, {"reports": 1}),
+        ("the_tracer_finds_it", "refuted", "traced", ALL, {"found": "race"}),
+        ("the_price", "untested", "prices", "fix == 'none'", DROP),
+    ],
+    "graph-replay": [
+        ("it_overwrites", "not observed", "replays", ALL, {"outcome": "ok"}),
+        ("the_rule", "refuted", "replays", "between_bytes == 512", {"outcome": "ok"}),
+        ("it_holds_the_address", "refuted", "held", ALL, {"owner": "out"}),
+        ("the_cousin", "refuted", "cousins", "recorded", {"outcome": "wrong"}),
+        ("the_fixes_are_right", "refuted", "proofs", ALL, {"graph_is_right": False}),
+        ("the_sanitizer_objects", "confirmed", "sanitizer", ALL, {"reports": 1}),
+        ("the_sanitizer_objects", "untested", "sanitizer", ALL, {"outcome": "ok"}),
+        ("the_tracer_finds_it", "refuted", "pytorch", ALL, {"found": ""}),
+        ("the_price", "untested", "prices", "fixed", DROP),
+    ],
+    "layernorm": [
+        ("only_multiples", "refuted", "blocked", "rows == 32", {"outcome": "wrong"}),
+        ("the_model_holds", "refuted", "sums", "rows == 20", {"lowest": 20}),
+        ("so_does_llm_c", "refuted", "real", "rows == 24", {"outcome": "ok"}),
+        ("the_fix_is_right", "refuted", "proofs", "rows == 20", {"outcome": "wrong"}),
+        ("the_sanitizer_objects", "refuted", "sanitizer", ALL, {"reports": 0}),
+        ("poison_finds_it", "not observed", "poisoned", ALL, {"verdict": "unaffected"}),
+        ("the_price", "untested", "timing", "variant == 'fixed'", DROP),
+    ],
+    "stale-shared": [
+        ("it_inherits", "not observed", "lefts", ALL, {"not_a_number": 0}),
+        ("finite_is_harmless", "refuted", "lefts", "left == 'one'", {"bad": 1}),
+        ("only_short_rows", "refuted", "lengths", "length == 1000", {"bad": 1}),
+        ("it_survives", "refuted", "betweens", "between == 'a sleep'", {"bad": 0}),
+        ("the_fix_is_right", "refuted", "proofs", "length == 1", {"bad": 1}),
+        ("the_sanitizer_objects", "confirmed", "sanitizer", ALL, {"reports": 1}),
+        ("poison_finds_it", "refuted", "poisoned", "program == 'broken'", {"kernel": "other"}),
+        ("the_price", "untested", "timing", "variant == 'fixed'", DROP),
+    ],
+    "dependent-launch": [
+        ("the_old_build_is_wrong", "refuted", "builds", "build == 'sm_90'", {"wrong": 1}),
+        ("even_with_no_trigger", "confirmed", "builds", ALL, {"wrong": 1}),
+        ("every_stream", "not observed", "delays", "stream == 'legacy'", {"wrong": 0}),
+        ("the_wait_is_gone", "refuted", "machine_code", ALL, {"waits": True}),
+        ("restrict_hoists", "not observed", "restricted", ALL, {"wrong": 0}),
+        ("the_fix_is_right", "refuted", "proofs", ALL, {"overlap": False}),
+        ("the_sanitizer_objects", "confirmed", "sanitizer", ALL, {"reports": 1}),
+        ("the_tracer_finds_it", "refuted", "traced", ALL, {"found": "overlap"}),
+        ("the_price", "untested", "chains", ALL, {"outcome": "wrong"}),
+    ],
 }
 EACH = [(case, *change) for case, changes in CHANGES.items() for change in changes]
 
@@ -140,7 +194,9 @@ def test_no_claim_is_left_out(case):
     assert run_cells(case).judges.keys() - {"the_check_finds_it"} == tried
 
 
-@pytest.mark.parametrize("case", ["barrier", "splitk", "tma", "stale-load"])
+@pytest.mark.parametrize(
+    "case", "barrier splitk tma stale-load layernorm stale-shared dependent-launch".split()
+)
 def test_the_checks_claims_judge_todays_checker(case, monkeypatch):
     assert verdict(case, "the_check_finds_it") == "confirmed"
     monkeypatch.setattr(checking, "check", partial(checking.check, exclude_kernels="*"))

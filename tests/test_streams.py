@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import run
-from test_streams_order import FREE, LEGACY, work
+from test_streams_data import X, Y, reads, writes
+from test_streams_order import FREE, LEGACY, follow, work
 
-from hazardbook import streams
+from hazardbook import memory, streams
 from hazardbook.cli import main
+from hazardbook.comparing import close
 from hazardbook.gpu import machine
-from hazardbook.streams import api, cupti, script
-from hazardbook.streams.stressing import _close
-from hazardbook.streams.tracer import Trace
+from hazardbook.streams import script
+from hazardbook.streams.capture import api, cupti
 from hazardbook.symbols import demangle
 
 no_gpu = pytest.mark.skipif(machine.find_gpu() is not None, reason="there is a GPU")
@@ -73,10 +74,7 @@ def fake_trace(monkeypatch, tmp_path):
     """Makes `hazardbook trace` see the given calls, and returns a script's path."""
 
     def prepare(calls, source):
-        seen = Trace()
-        for call in calls:
-            seen._follow(call)
-        monkeypatch.setattr(script, "trace", lambda: nullcontext(seen))
+        monkeypatch.setattr(script, "trace", lambda data: nullcontext(follow(calls, data)))
         monkeypatch.setattr(sys, "path", sys.path[:])
         monkeypatch.setattr(sys, "argv", sys.argv[:])
         (path := tmp_path / "my script.py").write_bytes(source.encode("utf-8-sig"))
@@ -88,7 +86,7 @@ def fake_trace(monkeypatch, tmp_path):
 def test_findings_are_printed_and_written(fake_trace, tmp_path, capsys):
     source = "import sys\r\nif __name__ == '__main__': print(sys.argv[1:])\r\n"
     path, report = fake_trace([work(LEGACY, 1), work(FREE, 2)], source), tmp_path / "out.json"
-    assert main(["trace", "--json", str(report), path, "--json", "-x"]) == 1
+    assert main(["trace", "--order-only", "--json", str(report), path, "--json", "-x"]) == 1
     assert capsys.readouterr().out.splitlines()[:3] == [
         "['--json', '-x']",
         "a.py:1: kernel1 on the legacy stream",
@@ -111,8 +109,18 @@ def test_findings_are_printed_and_written(fake_trace, tmp_path, capsys):
     ],
 )
 def test_an_unfinished_run_never_passes(fake_trace, capsys, calls, source, status, said):
-    assert main(["trace", fake_trace(calls, source)]) == status
+    assert main(["trace", "--order-only", fake_trace(calls, source)]) == status
     assert said in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(("address", "status"), [(X, 1), (Y, 0)])
+def test_the_command_fails_only_where_data_is_shared(fake_trace, tmp_path, capsys, address, status):
+    calls = [writes(LEGACY, 1), reads(FREE, 2, address)]
+    assert main(["trace", "--json", str(tmp_path / "o"), fake_trace(calls, "pass")]) == status
+    written = json.loads((tmp_path / "o").read_text())
+    assert [found["shares_data"] for found in written["findings"]] == [bool(status)]
+    assert [hazard["kind"] for hazard in written["hazards"]] == ["race"] * status
+    assert "pointers in device memory is not seen" in capsys.readouterr().out
 
 
 def test_the_report_cannot_replace_the_script(fake_trace):
@@ -129,8 +137,15 @@ def test_with_no_gpu_nothing_passes(tmp_path, pytester):
     assert done.stderr == "hazardbook: could not check: there is no GPU here\n"
     with pytest.raises(streams.CouldNotCheck):
         streams.stress(lambda: 1)
-    pytester.makepyfile("def test_it(stream_trace): pass")
-    pytester.runpytest("-p", "hazardbook.streams.pytest_plugin").assert_outcomes(skipped=1)
+    with pytest.raises(memory.CouldNotCheck):
+        memory.poison(lambda: 1)
+    pytester.makepyfile("""
+        def test_order(stream_trace): pass
+        def test_data(stream_data_trace): pass
+        def test_memory(poisoned): poisoned(int)
+    """)
+    plugins = [f"-phazardbook.{each}.pytest_plugin" for each in ("streams", "memory")]
+    pytester.runpytest(*plugins).assert_outcomes(skipped=3)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +163,7 @@ def test_with_no_gpu_nothing_passes(tmp_path, pytester):
     ],
 )
 def test_what_stress_calls_the_same(expected, result, same):
-    assert _close(expected, result) is same
+    assert close(expected, result) is same
 
 
 def test_the_guard_covers_set_up_and_comes_off_again(monkeypatch):

@@ -195,7 +195,7 @@ def test_stress_lets_streams_go_together_so_that_they_meet_in_scratch_memory(sha
             time.sleep(0.002)
         return out
 
-    stressed = streams.stress(function, delay_ms=50)
+    stressed = streams.stress(function, delay_ms=50, together=True)
     assert [run.stream for run in stressed.races] == ["every stream"] * shared
 
 

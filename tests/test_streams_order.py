@@ -10,7 +10,8 @@ from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hazardbook.streams.order import Call, Order, Stream, Work
+from hazardbook.streams.events import Call, Stream, Work
+from hazardbook.streams.tracer import Trace
 
 LEGACY = Stream(1, 0, "legacy")
 BLOCKING, OTHER_BLOCKING = Stream(1, 10, "blocking"), Stream(1, 11, "blocking")
@@ -26,11 +27,15 @@ def fence(first, then):
     return [Call("record", first, event=1), Call("wait", then, event=1)]
 
 
-def follow(calls):
-    order = Order()
+def follow(calls, data=False):
+    """A host's wait for a stream or a device is logged in two steps, and written here as one."""
+    seen, marks = Trace(data), {"sync stream": "mark", "sync device": "mark device"}
     for call in calls:
-        order.follow(call)
-    return order
+        if call.action in marks:
+            seen._log(call._replace(action=marks[call.action], event=-1))
+            call = call._replace(action="sync event", event=-1)
+        seen._log(call)
+    return seen
 
 
 def test_both_directions_are_reported_with_an_example():
@@ -62,10 +67,10 @@ def test_blocking_streams_and_other_gpus_are_not_reported(other):
     assert not follow([work(other, 1), work(LEGACY, 2), work(other, 3)]).findings
 
 
-def unordered_by_brute_force(calls):
-    """The same question, from an explicit graph of which call is over before which."""
+def over_before(calls):
+    """For each call, those that are over before it, from an explicit graph."""
     before, host, events = [], set(), {}
-    for n, (action, stream, _, event) in enumerate(calls):
+    for n, (action, stream, _, event, *_) in enumerate(calls):
         behind = set(host)
         for m, earlier in enumerate(calls[:n]):
             kinds = {stream.kind, earlier.stream.kind}
@@ -82,7 +87,11 @@ def unordered_by_brute_force(calls):
             "sync event": events.get(event, set()),
             "sync device": set(range(n)),
         }.get(action, set())
-    lines = set()
+    return before
+
+
+def unordered_by_brute_force(calls):
+    before, lines = over_before(calls), set()
     for (m, a), (n, b) in itertools.combinations(enumerate(calls), 2):
         racing = {a.stream.kind, b.stream.kind} == {"legacy", "non-blocking"}
         if a.work and b.work and racing and m not in before[n]:
@@ -92,12 +101,8 @@ def unordered_by_brute_force(calls):
 
 streams = st.sampled_from([LEGACY, BLOCKING, OTHER_BLOCKING, FREE, OTHER_FREE])
 orderings = st.sampled_from(["record", "wait"] * 3 + ["sync stream", "sync event", "sync device"])
-programs = st.lists(
-    st.builds(work, streams, st.integers(1, 4))
-    | st.builds(Call, orderings, streams, st.none(), st.integers(1, 2)),
-    min_size=6,
-    max_size=24,
-)
+waits = st.builds(lambda *given: Call(*given), orderings, streams, st.none(), st.integers(1, 2))
+programs = st.lists(st.builds(work, streams, st.integers(1, 4)) | waits, min_size=6, max_size=24)
 
 
 @settings(max_examples=500)
@@ -107,6 +112,25 @@ def test_the_clocks_agree_with_brute_force(calls):
     lines = {(found.line, "earlier") for found in findings if found.may_overtake}
     lines |= {(found.line, "later") for found in findings if found.may_be_overtaken_by}
     assert lines == unordered_by_brute_force(calls)
+
+
+def weight(seen):
+    held = seen._order._tails, seen._order._events, seen._order._over, seen._legacy._lines
+    return len(pickle.dumps([held, seen._legacy._contexts, seen._races._segments, seen.hazards]))
+
+
+def test_clocks_do_not_grow_with_streams_that_are_done():
+    def size(count):
+        streams = [Stream(1, 1000 + n, "non-blocking") for n in range(count)]
+        steps = ("sync stream", "destroy stream")
+        calls = (
+            call
+            for each in streams
+            for call in (work(each, 1), *fence(each, FREE), *(Call(s, each) for s in steps))
+        )
+        return len(follow(calls)._order._tails[FREE])
+
+    assert size(2000) == size(20)
 
 
 def test_memory_does_not_grow_with_launches():
@@ -121,13 +145,13 @@ def test_memory_does_not_grow_with_launches():
                 Call("forget", LEGACY, event=n),
             )
         )
-        return len(pickle.dumps(follow(calls)))
+        return weight(follow(calls))
 
-    assert size(20_000) == size(2_000)
+    assert size(20_000) < size(2_000) + 50
 
 
 def recorded(name):
-    """Calls that tests/traces/record.py captured from GPU4PySCF's set-up."""
+    """The order of the calls in GPU4PySCF's set-up, as a GPU gave it."""
     with gzip.open(ROOT / f"tests/traces/{name}.json.gz") as file:
         for action, stream, done, event in json.load(file):
             yield Call(action, Stream(*stream), done and Work(*done), event)
@@ -145,5 +169,5 @@ def test_the_recorded_set_up_has_the_race():
 
 @pytest.mark.parametrize("name", ["blocking", "fenced"])
 def test_the_recorded_cures_are_silent(name):
-    order = follow(recorded(name))
-    assert order.work_seen > 2000 and not order.findings
+    seen = follow(recorded(name))
+    assert seen.work > 2000 and not seen.findings

@@ -4,7 +4,7 @@ from itertools import cycle
 
 from hazardbook.colours import OUTCOME, SERIES
 from hazardbook.lab.drawing import Figure, Rows, against, asked, by_category, panels
-from hazardbook.verdicts import percent
+from hazardbook.verdicts import pace, percent
 
 MIB = 2**20
 
@@ -66,22 +66,18 @@ def device_and_host(figure: Figure, lengths: Rows) -> str:
 
 
 def time_and_memory(figure: Figure, prices: Rows) -> str:
-    """For each fix and for none, the time for a transform and the memory of its work areas, against
-    size."""
+    """For each fix, the time for a transform and the memory that it adds, against size and beside
+    no fix."""
     top, bottom = panels(figure, 2, height=6.2)
     times, held = (against(prices, "size", y, "fix") for y in ("ms", "held_bytes"))
     relative = by_category(top, times.div(times["none"], axis=0), points)
-    held = by_category(bottom, held / MIB, points)
+    held = by_category(bottom, held.sub(held["none"], axis=0) / MIB, points)
     width = 0.8 / times.shape[1]
     for n, (fix, colour) in enumerate(zip(times, (OUTCOME["wrong"], *SERIES), strict=False)):
         x = relative.index - 0.4 + (n + 0.5) * width
         top.bar(x, relative[fix], width, color=colour, label=fix.replace("none", "no fix"))
         bottom.bar(x, held[fix], width, color=colour)
     top.set(ylabel="time, against no fix (×)", xlim=(-0.5, len(times) - 0.5))
-    bottom.set(xlabel="points in a transform", ylabel="work areas (MiB)", xlim=top.get_xlim())
+    bottom.set(xlabel="points in a transform", ylabel="more memory (MiB)", xlim=top.get_xlim())
     worst = relative.drop(columns="none").max()
-    return (
-        f"On {prices.streams.iloc[0]} streams, the fixes take at most "
-        + ", ".join(f"{ratio:.2f}" for ratio in worst)
-        + " times as long"
-    )
+    return f'The slowest fix is "{worst.idxmax()}", which is at worst {pace(worst.max())}'

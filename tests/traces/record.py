@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from hazardbook.streams.capture.listening import listening
+from hazardbook.streams.events import Access, Block, Call, Stream, Work
 
 
 def anonymous(call):
@@ -24,6 +25,15 @@ def recorded(program):
     with listening(calls.append, data=True):
         program()
     return list(map(anonymous, calls))
+
+
+def replayed(log):
+    """The calls of a stored log."""
+    for action, stream, work, event, thread, accesses, block, overtakes in log:
+        given = Stream(*stream), work and Work(*work), event, thread
+        yield Call(
+            action, *given, tuple(Access(*a) for a in accesses), block and Block(*block), overtakes
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`stress()`: rerun a function with each of its streams held back in turn, and then all."""
+"""`stress()`: rerun a function with each of its streams held back in turn."""
 
 import ctypes
 import threading
@@ -31,7 +31,7 @@ class Run:
 class Stressed:
     expected: Any
     runs: list[Run]
-    together: Run | None = None  # with every stream let go at once, if there are several
+    together: Run | None = None  # with every stream let go at once
 
     @property
     def _all(self) -> list[Run]:
@@ -54,10 +54,11 @@ def stress(
     *,
     delay_ms: float = 10,
     same: Callable[[Any, Any], bool] | None = None,
+    together: bool = False,
 ) -> Stressed:
     """Call `function` twice as it is, then once for each stream it uses, with that one delayed.
 
-    A last call holds all of them, and lets them go together, so that their work overlaps.
+    With `together`, a last call holds them all and lets them go at once, so that they overlap.
     It should return what it computes: arrays or numbers, alone or in lists, tuples and dicts.
     """
     if not 0 < delay_ms <= LONGEST_DELAY_MS:
@@ -83,7 +84,7 @@ def stress(
         return Run(name, rerun.work, rerun.held, bool(same(expected, result)), result)
 
     runs += map(delaying, plain.streams.values())
-    return Stressed(expected, runs, delaying(EVERY) if len(plain.streams) > 1 else None)
+    return Stressed(expected, runs, delaying(EVERY) if together else None)
 
 
 class _Rerun:

@@ -1,0 +1,220 @@
+"""The detectors that follow data, on written and on recorded logs. They need no GPU."""
+
+import itertools
+import json
+import lzma
+
+import pytest
+from conftest import ROOT
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_streams_order import (
+    BLOCKING,
+    FREE,
+    LEGACY,
+    OTHER_BLOCKING,
+    OTHER_FREE,
+    fence,
+    follow,
+    over_before,
+    streams,
+    waits,
+    weight,
+    work,
+)
+from traces.record import replayed
+
+from hazardbook.streams.capture.pointers import in_a_parameter
+from hazardbook.streams.capture.probe import CELLS, Region, change
+from hazardbook.streams.detectors.races import overlap
+from hazardbook.streams.events import NO_STREAM, Access, Block, Call, Work
+
+SEGMENT, SIZE = 2**40, 1024
+X, Y = SEGMENT + SIZE, SEGMENT + 2 * SIZE
+GRAPH = 7
+LOGS = {
+    title: log
+    for path in sorted(ROOT.glob("tests/traces/*.json.xz"))
+    for title, log in json.loads(lzma.decompress(path.read_bytes())).items()
+}
+
+
+def uses(writes, stream, line, address=X, size=SIZE, step=4):
+    access = Access(address, SEGMENT, address, address + size, writes, step)
+    return work(stream, line)._replace(accesses=(access,))
+
+
+def writes(*given, **more):
+    return uses(True, *given, **more)
+
+
+def reads(*given, **more):
+    return uses(False, *given, **more)
+
+
+def pool(action, line, address=X):
+    return Call(action, NO_STREAM, Work("", "a.py", line), block=Block(address, SIZE, True))
+
+
+def traced(*calls):
+    return follow(calls, data=True)
+
+
+def kinds(seen):
+    return " ".join(sorted({hazard.kind for hazard in seen.hazards})) or "sound"
+
+
+@pytest.mark.parametrize("title", LOGS)
+def test_a_recorded_program_gets_its_answer(title):
+    seen = traced(*replayed(LOGS[title]))
+    assert seen.work and kinds(seen) == title.partition(":")[0]
+    assert seen.failed != title.startswith("sound")
+
+
+@pytest.mark.parametrize("pair", [(FREE, OTHER_FREE), (BLOCKING, OTHER_BLOCKING), (FREE, BLOCKING)])
+def test_a_race_names_both_kernels_and_the_allocation(pair):
+    seen = traced(pool("allocate", 1), writes(pair[0], 2), reads(pair[1], 3))
+    assert str(seen).splitlines()[:4] == [
+        "a.py:3: race: two streams use the same memory",
+        "    kernel2 at a.py:2 writes it",
+        "    kernel3 at a.py:3 reads it on another stream, and nothing orders the two",
+        "    it was allocated at a.py:1",
+    ]
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [reads(FREE, 1), reads(OTHER_FREE, 2)],
+        [writes(FREE, 1, size=512), writes(OTHER_FREE, 2, X + 512, 512)],
+        [writes(FREE, 1), *fence(FREE, OTHER_FREE), writes(OTHER_FREE, 2)],
+        [writes(LEGACY, 1), writes(BLOCKING, 2)],
+    ],
+)
+def test_correct_sharing_is_silent(calls):
+    seen = traced(*calls)
+    assert not (seen.hazards or seen.unjudged or seen.failed)
+
+
+@pytest.mark.parametrize(
+    ("calls", "doubt"),
+    [
+        ([writes(FREE, 1, step=8), writes(OTHER_FREE, 2, X + 4, step=8)], "the same part"),
+        ([writes(FREE, 1, step=0), writes(OTHER_FREE, 2, X + 64, step=0)], "the same part"),
+        ([uses(None, FREE, 1), reads(OTHER_FREE, 2)], "whether one of them writes"),
+        (
+            [writes(FREE, 1), Call("sync stream", FREE, thread=1), reads(OTHER_FREE, 2)],
+            "another host thread",
+        ),
+    ],
+)
+def test_what_is_not_known_is_said_and_is_no_error(calls, doubt):
+    seen = traced(*calls)
+    assert not seen.failed and doubt in str(seen) and "1 pair of lines not judged" in str(seen)
+
+
+@pytest.mark.parametrize(
+    ("between", "found"),
+    [
+        ([], "reuse"),
+        (fence(OTHER_FREE, FREE), "sound"),
+        ([Call("record", OTHER_FREE, event=2), Call("pool's query", LEGACY, event=2)], "sound"),
+    ],
+)
+def test_a_block_that_is_handed_out_while_it_is_read(between, found):
+    read = pool("allocate", 1), reads(OTHER_FREE, 2), *between
+    assert kinds(traced(*read, pool("free", 3), pool("allocate", 4), writes(FREE, 5))) == found
+
+
+def test_a_pools_query_does_not_order_the_programs_own_work():
+    polled = Call("record", FREE, event=2), Call("pool's query", LEGACY, event=2)
+    assert kinds(traced(writes(FREE, 1), *polled, reads(OTHER_FREE, 2))) == "race"
+
+
+BEGIN, END = (Call(f"{which} capture", NO_STREAM, event=GRAPH) for which in ("begin", "end"))
+CAPTURED = writes(NO_STREAM, 2)._replace(action="capture", event=GRAPH)
+TEMPORARY = BEGIN, pool("allocate", 1), CAPTURED, pool("free", 3), END
+WORKSPACE = pool("allocate", 1), BEGIN, CAPTURED, END
+
+
+@pytest.mark.parametrize(
+    ("calls", "found"),
+    [
+        (TEMPORARY, "sound"),
+        ([*TEMPORARY, pool("allocate", 4, Y)], "sound"),
+        ([*TEMPORARY, pool("allocate", 4)], "graph"),
+        (WORKSPACE, "sound"),
+        ([*WORKSPACE, pool("free", 3)], "graph"),
+    ],
+)
+def test_a_graph_whose_memory_has_changed_hands(calls, found):
+    assert kinds(traced(*calls, work(FREE, 9)._replace(event=GRAPH))) == found
+    assert kinds(traced(*calls)) == "sound"
+
+
+@pytest.mark.parametrize(("address", "found"), [(X, "overlap"), (Y, "sound")])
+def test_a_kernel_that_overlaps_its_producer_with_no_wait(address, found):
+    assert kinds(traced(writes(FREE, 1), reads(FREE, 2, address)._replace(overtakes=True))) == found
+
+
+def test_a_call_that_is_not_followed_is_counted():
+    call = Call("not followed", FREE, Work("cuStreamWaitValue32", "a.py", 1))
+    assert "Not followed: cuStreamWaitValue32 (2)." in str(traced(call, call))
+
+
+programs = st.lists(
+    st.builds(uses, st.booleans(), streams, st.integers(1, 4), st.sampled_from([X, Y])) | waits,
+    min_size=6,
+    max_size=24,
+)
+
+
+@settings(max_examples=400)
+@given(programs)
+def test_races_agree_with_brute_force(calls):
+    before = over_before(calls)
+    racing = {
+        frozenset((a.work.line, b.work.line))
+        for (m, a), (n, b) in itertools.combinations(enumerate(calls), 2)
+        if a.work and b.work and m not in before[n]
+        if a.accesses[0].pointer == b.accesses[0].pointer
+        if a.accesses[0].writes or b.accesses[0].writes
+    }
+    seen = traced(*calls)
+    assert {frozenset(line for _, line in h.lines) for h in seen.hazards} == racing
+    assert not seen.unjudged
+
+
+def test_memory_does_not_grow_with_launches_that_race():
+    def size(launches):
+        return weight(traced(*(writes((FREE, OTHER_FREE)[n % 2], n % 6) for n in range(launches))))
+
+    assert size(18_000) == size(3_000)
+
+
+axes = st.tuples(st.integers(1, 4), st.integers(-6, 6))
+views = st.tuples(st.integers(0, 12), st.lists(axes, min_size=1, max_size=2))
+
+
+@settings(max_examples=1000)
+@given(views, views)
+def test_two_views_are_said_to_meet_or_not_only_if_that_is_so(one, other):
+    def seen_and_true(first, axes):
+        address, shape, strides = X + 4 * first, [n for n, _ in axes], [4 * s for _, s in axes]
+        indices = list(itertools.product(*map(range, shape)))
+        (pointer,) = in_a_parameter([address, len(indices), *shape, *strides], 0, b"kernel")
+        start, end = pointer.bounds or (address, address + SIZE)
+        touched = {address + sum(i * s for i, s in zip(at, strides, strict=True)) for at in indices}
+        return Access(address, SEGMENT, start, end, True, pointer.step), touched
+
+    (a, in_a), (b, in_b) = seen_and_true(*one), seen_and_true(*other)
+    assert overlap(a, b) in ("maybe", "yes" if in_a & in_b else "no")
+
+
+def test_a_change_is_bounded_by_the_cells_that_show_it():
+    region = Region.covering(X, X + 16 * CELLS)
+    assert change(region, bytes(CELLS)) is None
+    solid = change(region, (bytes(10) + b"\1\2\2\1").ljust(CELLS, b"\0"))
+    assert solid[:3] == (X + 16 * 11, X + 16 * 13, True)
+    sparse = change(region, (bytes(10) + b"\1\0\2\1").ljust(CELLS, b"\0"))
+    assert sparse[:3] == (X + 16 * 10, X + 16 * 14, False)

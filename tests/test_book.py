@@ -26,8 +26,10 @@ AROUND_THE_FIX = {
     "tma": "struct Params { char tensor_map[128]; };\n%s",
     "stale-load": "#include <cuda/atomic>\n"
     "__global__ void k(int* flag, int n, int4* slot, int i) {\n%s\n}",
-    "layernorm": "__global__ void k(float* slots, float* dout, int rows, int warps, int warp) {\n%s}",
-    "stale-shared": "__global__ void k(float* tile, float* values, int i, int t, int length) {\n%s}",
+    "layernorm": "__global__ void k(float* slots, float* dout, "
+    "int rows, int warps, int warp) {\n%s}",
+    "stale-shared": "__global__ void k(float* tile, float* values, "
+    "int i, int t, int length) {\n%s}",
 }
 NOT_ON_THE_H200 = {"fft-plan", "graph-replay", "layernorm", "stale-shared", "dependent-launch"}
 
@@ -99,6 +101,12 @@ def test_reports_load_nothing_and_describe_their_figures(pages):
         images = re.findall(r'<img [^>]*alt="([^"]*)"', page)
         assert name == "index.html" or (images and all(len(alt) > 30 for alt in images))
         assert "hazardbook" in visible(page)[:400] and "prefers-color-scheme: dark" in page
+
+
+@CASES
+def test_a_symptom_leads_to_each_chapter(pages, case):
+    guide = re.search(r'(?s)id="symptoms".*?</table>', pages["index.html"])[0]
+    assert f'href="{case.notebook.stem}.html"' in guide
 
 
 def test_every_link_in_the_reports_leads_somewhere(pages):

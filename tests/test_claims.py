@@ -195,7 +195,8 @@ def test_no_claim_is_left_out(case):
 
 
 @pytest.mark.parametrize(
-    "case", "barrier splitk tma stale-load layernorm stale-shared dependent-launch".split()
+    "case",
+    ["barrier", "splitk", "tma", "stale-load", "layernorm", "stale-shared", "dependent-launch"],
 )
 def test_the_checks_claims_judge_todays_checker(case, monkeypatch):
     assert verdict(case, "the_check_finds_it") == "confirmed"

@@ -19,6 +19,7 @@ ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
 OLDEST = {
     "gemm.cu": 80,
     "tma.cu": 90,
+    "restrict.cu": 90,
     **dict.fromkeys(["copy.cu", "handoff.cu", "ring.cu", "poll.cu"], 80),
 }
 LAUNCHED_BY = {
@@ -28,6 +29,8 @@ LAUNCHED_BY = {
         90,
     ): "locate multicast multicast_from_local multicast_from_parameter bandwidth yardstick",
     ("stale-load", 80): "handoff ring ring_speed copy_speed sanitize broken_arm fixed_arm",
+    ("dependent-launch", 90): "pair with_restrict chain sanitize broken_arm fixed_arm",
+    ("layernorm", 80): "theirs",
 }
 
 
@@ -50,6 +53,7 @@ def test_cuda_files_compile_for_every_architecture_that_may_run_them(path, monke
             tile = 64 if ARCHITECTURES.index(sm) % 2 else 128
             return rig.assemble(importlib.import_module("gemm").code(tile, arch), arch)
         options = [f"-I{blocks.INCLUDE}"] * (path.name == "diagnosed.cu")
+        options += ["-DRESTRICT=__restrict__"] * (path.name == "restrict.cu")
         return rig.assemble(rig.ptx(path, arch, *options), arch)
 
     targets = [sm for sm in ARCHITECTURES if sm >= OLDEST.get(path.name, 0)]

@@ -57,5 +57,17 @@ class Chapter:
         return [claim for claim in self.judged() if claim.is_cost]
 
 
+def guide(chapters: list[Chapter]) -> dict[tuple[str, str], list[Chapter]]:
+    """The chapters for each symptom and instrument, from first cells tagged `A hang -> a tool`."""
+    found: dict[tuple[str, str], list[Chapter]] = {}
+    for chapter in chapters:
+        for tag in chapter.notebook.cells[0].metadata.get("tags", []):
+            symptom, _, instrument = tag.partition(" -> ")
+            if instrument:
+                found.setdefault((symptom, instrument), []).append(chapter)
+    symptoms = [symptom for symptom, _ in found]
+    return dict(sorted(found.items(), key=lambda row: symptoms.index(row[0][0])))
+
+
 def machines(chapters: list[Chapter]) -> dict[str, str]:
     return claims.machines(claim for chapter in chapters for claim in chapter.claims())

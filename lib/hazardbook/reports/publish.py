@@ -11,7 +11,7 @@ from hazardbook.files import write_whole
 from hazardbook.lab.cases import all_cases
 from hazardbook.lab.markup import templates
 from hazardbook.reports import pages
-from hazardbook.reports.chapter import Chapter
+from hazardbook.reports.chapter import Chapter, guide
 from hazardbook.runs.execute import replay
 from hazardbook.runs.settings import Settings
 
@@ -41,10 +41,9 @@ def main() -> None:
         for folder in ("notebooks", pages.PUBLISHED):
             pages.write_notebook(chapter, RESULTS / folder)
     print(f"Reports: {pages.write_book(chapters, [], RESULTS)}")
-    table = templates.get_template("overview.md").render(
-        chapters=chapters, folder=RESULTS / pages.PUBLISHED
-    )
-    fill(Path("README.md"), "make report", table)
+    given = {"chapters": chapters, "guide": guide(chapters), "folder": RESULTS / pages.PUBLISHED}
+    for name, template in (("make report: guide", "guide.md"), ("make report", "overview.md")):
+        fill(Path("README.md"), name, templates.get_template(template).render(given))
     fill(Path("README.md"), "make report: cover", _cover(chapters))
 
 

@@ -33,20 +33,22 @@ def seconds(measured: float, target: float) -> list[str]:
 def full_run() -> str:
     runs = recorded("full_run")
     here = runs[store.NO_GPU]
+
+    def row(what: str, machine: str, figure: str, target: float = 0) -> list[object]:
+        measured = runs[machine][figure]
+        timed = seconds(measured, target) if target else ["", f"{measured:g} s"]
+        return [what, len(runs[machine]["chapters"]), *timed]
+
     rows = [
-        [f"With faults, on the {title(H100)}", *seconds(runs[H100]["cold"], 180)],
-        [f"With faults, on the {title(H200)}", "", f"{runs[H200]['cold']:g} s"],
-        [
-            f"With faults, on the {title(CUDA_12)}, without GPU4PySCF",
-            "",
-            f"{runs[CUDA_12]['cold']:g} s",
-        ],
-        ["With no GPU", "", f"{here['cold']:g} s"],
-        ["With no GPU, a second time", *seconds(here["again"], 25)],
-        ["Then `compare` of the H100 and H200", *seconds(here["compare"], 2)],
-        ["Then `export` of a case", *seconds(here["export"], 2)],
+        row(f"With faults, on the {title(H100)}", H100, "cold", 180),
+        row(f"With faults, on the {title(H200)}", H200, "cold"),
+        row(f"With faults, on the {title(CUDA_12)}, without GPU4PySCF", CUDA_12, "cold"),
+        row("With no GPU", store.NO_GPU, "cold", 45),
+        row("With no GPU, a second time", store.NO_GPU, "again", 45),
+        row("Then `compare` of the H100 and H200", store.NO_GPU, "compare", 2),
+        ["Then `export` of a case", 1, *seconds(here["export"], 2)],
     ]
-    return table(["Run", "Target", "Measured"], rows)
+    return table(["Run", "Chapters", "Target", "Measured"], rows)
 
 
 def slowest() -> str:
@@ -151,10 +153,11 @@ def instruments() -> str:
 
 def headline() -> str:
     runs = recorded("full_run")
-    here = runs[store.NO_GPU]
+    card, here = runs[H100], runs[store.NO_GPU]
     return (
-        f"From cold caches a full run takes {runs[H100]['cold']:.0f} s on an H100. "
-        f"With no GPU it takes {here['cold']:.0f} s on two cores, and then {here['again']:.0f} s.\n"
+        f"From cold caches the first {len(card['chapters'])} chapters take {card['cold']:.0f} s on "
+        f"an H100. With no GPU all {len(here['chapters'])} take {here['cold']:.0f} s on two cores, "
+        f"and then {here['again']:.0f} s.\n"
     )
 
 

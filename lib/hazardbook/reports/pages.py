@@ -15,7 +15,7 @@ from pygments.util import ClassNotFound
 
 from hazardbook.files import write_whole
 from hazardbook.lab.markup import templates
-from hazardbook.reports.chapter import Chapter, machines
+from hazardbook.reports.chapter import Chapter, guide, machines
 from hazardbook.reports.layout import blocks
 
 EXPLORED = "-explored"
@@ -90,6 +90,7 @@ def write_book(chapters: list[Chapter], problems: list[str], results: Path) -> P
     }
     index = templates.get_template("index.html").render(
         chapters=chapters,
+        guide=guide(chapters),
         stamps=stamps,
         problems=problems,
         explored=sorted(page.name for page in results.glob(f"html/*{EXPLORED}.html")),

@@ -20,7 +20,7 @@ from recording import record, recorded, table
 from hazardbook.gpu import installed
 from hazardbook.reports.publish import fill
 
-BENCHMARK, PAGE, PROCESSES = "machine_code", Path("docs/machine-code.md"), 2
+BENCHMARK, PAGE, PROCESSES, TARGET = "machine_code", Path("docs/machine-code.md"), 2, 3
 
 
 def run(program: str, *arguments: str | Path, folder: Path | None = None) -> None:
@@ -36,6 +36,9 @@ def measured(arch: str, libraries: list[Path], folder: Path) -> dict[str, float]
     started = time.perf_counter()
     with ThreadPoolExecutor(PROCESSES) as pool:
         list(pool.map(lambda cubin: run("nvdisasm", "-json", cubin), cubins))
+    side_by_side, started = time.perf_counter() - started, time.perf_counter()
+    for cubin in cubins:
+        run("nvdisasm", "-json", cubin)
     alone, started = time.perf_counter() - started, time.perf_counter()
     options = ["--machine-code", "--no-cache", "--json", f"--arch={arch}", f"-j{PROCESSES}"]
     command = [sys.executable, "-m", "hazardbook", "check", *options, *map(str, libraries)]
@@ -45,9 +48,15 @@ def measured(arch: str, libraries: list[Path], folder: Path) -> dict[str, float]
     return {
         "kernels": result["kernels"] - len(result["skipped"]),
         "nvdisasm": round(alone, 1),
+        "side by side": round(side_by_side, 1),
         "check": round(time.perf_counter() - started, 1),
         "mib": round(usage.ru_maxrss / 1024),
     }
+
+
+def beside(ours: float, theirs: float) -> str:
+    ratio = f"{ours / theirs:.1f} ×"
+    return f"{theirs:g} s: {ratio if ours <= TARGET * theirs else f'**{ratio}**'}"
 
 
 def stored() -> dict[str, dict[str, float]]:
@@ -68,11 +77,11 @@ if __name__ == "__main__":
         [
             name,
             f"{each['kernels']:,}",
-            *(f"{each[who]:g} s" for who in ("nvdisasm", "check")),
-            f"{each['check'] / each['nvdisasm']:.1f}",
+            f"{each['check']:g} s",
+            *(beside(each["check"], each[who]) for who in ("nvdisasm", "side by side")),
             f"{each['mib']:,} MiB",
         ]
         for name, each in stored().items()
     ]
-    head = ["Code", "Kernels", "nvdisasm", "`check`", "Ratio", "Largest process"]
+    head = ["Code", "Kernels", "`check`", "nvdisasm", "Two of it at once", "Largest process"]
     fill(PAGE, "make report", table(head, rows))

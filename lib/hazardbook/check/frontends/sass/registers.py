@@ -1,5 +1,7 @@
 """Reading operands and writing results, under an instruction's guard."""
 
+from weakref import proxy
+
 from hazardbook.check.frontends.sass.constants import Constants
 from hazardbook.check.frontends.sass.cubin import Function
 from hazardbook.check.frontends.sass.syntax import Term, run_of
@@ -24,7 +26,7 @@ class Registers(Values):
 
     def __init__(self, kernel: Function, sm: int) -> None:
         super().__init__()
-        self.constants = Constants(self, kernel, sm)
+        self.constants = Constants(proxy(self), kernel, sm)  # a cycle would be slow to free
         self.guard: Operand = 1
         self.truths: dict[Operand, bool] = {}  # of the conditions that led here
         self._held: dict[str, Operand | Half] = dict(FIXED)

@@ -19,7 +19,7 @@ TWINNED = names(
 SAME_AS = {"LDCU": "LDC", "S2UR": "S2R", "CS2UR": "CS2R", "VOTEU": "VOTE"}
 _REGISTER = re.compile(r"(U?[RP])(\d+|Z|T)((?:\.\w+)*)")
 _CONSTANT = re.compile(r"c\[(0x\w+)\]\[(.*)\]((?:\.\w+)*)")
-_DESCRIPTOR = re.compile(r"\bdesc\[\w+\]|\.reuse| ")
+_DESCRIPTOR = re.compile(r"\bdesc\[\w+\]")
 _TWO_ADDRESSES = re.compile(r"^(\[.*?\])\[")
 
 
@@ -28,14 +28,16 @@ class Opcode:
 
     def __init__(self, text: str, steers: bool) -> None:
         name, *self.words = text.split(".")
-        self.text, self.steers = text, steers
+        self.text, self.steers, self._among = text, steers, dict[str, str]()
         self.name = name[1:] if name[0] == "U" and name[1:] in TWINNED else SAME_AS.get(name, name)
 
     def __contains__(self, word: str) -> bool:
         return word in self.words
 
     def among(self, words: str, otherwise: str = "") -> str:
-        return next((word for word in self.words if word in words.split()), otherwise)
+        if words not in self._among:
+            self._among[words] = next((word for word in self.words if word in words.split()), "")
+        return self._among[words] or otherwise
 
 
 opcode_of = cache(Opcode)
@@ -62,7 +64,9 @@ class Term(NamedTuple):
 
 @lru_cache(maxsize=2**15)
 def terms(operands: str) -> tuple[Term, ...]:
-    text = _TWO_ADDRESSES.sub(r"\1,[", _DESCRIPTOR.sub("", operands))
+    text = operands.replace(".reuse", "").replace(" ", "")
+    if "[" in text:
+        text = _TWO_ADDRESSES.sub(r"\1,[", _DESCRIPTOR.sub("", text))
     return tuple(map(term, text.split(","))) if text else ()
 
 

@@ -38,24 +38,38 @@ def spans(n, repeat):
     time.sleep(0.02)
     return {"from": started, "to": time.time(), "pid": os.getpid(), "prepared": str(prepared)}
 """
-LIBRARY = (
-    "installed cases safe racing traced fences moments cold stressed wrapped price guarded cost"
-)
-NEEDS_SM_80 = "real dirty both timing matrix rings attacks copies speeds"
-NEEDS_SM_90 = "layout again answers limit alignment places loads from_stack checks "
-NEEDS_SM_90 += "by_place yardsticks by_swizzle"
+
+
+def of(case, sweeps):
+    return {(case, name) for name in sweeps.split()}
+
+
+LIBRARY = of("streams", "installed cases safe racing traced fences moments cold stressed wrapped")
+LIBRARY |= of("streams", "price guarded cost")
+COMPILERS = of("tma", "clang") | of("layernorm", "real poisoned")
+TORCH = of("streams", "pytorch") | of("graph-replay", "cousins pytorch")
+SANITIZED = "barrier stale-load fft-plan graph-replay layernorm stale-shared dependent-launch"
+SANITIZER = {(case, "sanitizer") for case in SANITIZED.split()}
+NEEDS_SM_80 = of("splitk", "real dirty both timing") | of("stale-load", "matrix rings attacks")
+NEEDS_SM_80 |= of("stale-load", "copies speeds sanitizer")
+NEEDS_SM_90 = of("tma", "layout again answers limit alignment places loads from_stack checks")
+NEEDS_SM_90 |= of("tma", "by_place yardsticks by_swizzle")
+NEEDS_SM_90 |= of("dependent-launch", "builds delays restricted proofs chains asking")
+NEEDS_SM_90 |= of("dependent-launch", "sanitizer traced")
+GREEN_CONTEXTS = of("splitk", "small")
+BARE = COMPILERS | TORCH | SANITIZER
 REPLAYED = {
-    "H100": "clang",
-    "H100 with CPU-only PyTorch": "clang pytorch",
-    "GH200": f"clang pytorch sanitizer {LIBRARY}",
-    "RTX 5090 with CUDA 13": "clang pytorch sanitizer",
-    "RTX 5090 with CUDA 12": f"clang pytorch sanitizer {LIBRARY}",
-    "B200 with CUDA 13": f"clang pytorch sanitizer {LIBRARY}",
-    "RTX 4090": f"clang sanitizer {NEEDS_SM_90}",
-    "A100 on driver 535": f"clang pytorch sanitizer small {NEEDS_SM_90}",
-    "T4 in Colab": f"clang sanitizer small {NEEDS_SM_80} {NEEDS_SM_90}",
+    "H100": COMPILERS,
+    "H100 with CPU-only PyTorch": COMPILERS | TORCH,
+    "GH200": BARE | LIBRARY,
+    "RTX 5090 with CUDA 13": BARE,
+    "RTX 5090 with CUDA 12": BARE | LIBRARY,
+    "B200 with CUDA 13": BARE | LIBRARY,
+    "RTX 4090": COMPILERS | SANITIZER | NEEDS_SM_90,
+    "A100 on driver 535": BARE | GREEN_CONTEXTS | NEEDS_SM_90 | of("graph-replay", "held"),
+    "T4 in Colab": COMPILERS | GREEN_CONTEXTS | NEEDS_SM_80 | NEEDS_SM_90,
 }
-WITHOUT_A_GPU = "sites checked nvrtc issued opcodes versions polls"
+WITHOUT_A_GPU = "sites checked nvrtc issued opcodes versions polls machine_code on_cpu"
 
 
 def sweep(kernels, name, turns, **axes):
@@ -117,8 +131,9 @@ def test_how_many_processes_share_a_card(believe, monkeypatch, name, cores, toge
 
 @pytest.fixture(scope="module")
 def swept():
-    """Each sweep of the book, by name, with its trial."""
-    return [pair for case in cases_in(ROOT) for pair in run_cells(case).trials]
+    """Each sweep of the book, by its case and name, with its trial."""
+    cases = cases_in(ROOT)
+    return [((case.name, name), trial) for case in cases for name, trial in run_cells(case).trials]
 
 
 def replayed(swept):
@@ -131,7 +146,7 @@ def replayed(swept):
 @pytest.mark.parametrize("name", REPLAYED)
 def test_each_machine_replays_just_what_it_cannot_run(swept, believe, name):  # noqa: F811
     believe(MACHINES[name])
-    assert set(replayed(swept)) == set(REPLAYED[name].split())
+    assert set(replayed(swept)) == REPLAYED[name]
 
 
 @pytest.mark.parametrize(
@@ -146,5 +161,6 @@ def test_each_machine_replays_just_what_it_cannot_run(swept, believe, name):  # 
 def test_a_machine_whose_gpu_is_of_no_use_still_compiles(swept, believe, name, reason):  # noqa: F811
     believe(MACHINES[name])
     reasons = replayed(swept)
-    live = {name for name, _ in swept} - reasons.keys() - {"on_cpu", "issued", "opcodes", "polls"}
-    assert live <= set(WITHOUT_A_GPU.split()) and "sites" in live and reason in reasons["hangs"]
+    live = {name for _, name in dict(swept).keys() - reasons.keys()}
+    assert live <= set(WITHOUT_A_GPU.split()) and "sites" in live
+    assert reason in reasons["barrier", "hangs"]

@@ -22,12 +22,12 @@ def elsewhere(tmp_path, monkeypatch):
 def test_a_new_case_runs_and_exports(tmp_path, capsys):
     assert main(["new", "lost_update"]) == main(["new", "second"]) == 0
     assert [case.notebook.name for case in cases_in(tmp_path)] == [
-        "06_lost_update.ipynb",
-        "07_second.ipynb",
+        "11_lost_update.ipynb",
+        "12_second.ipynb",
     ]
     assert main(["reproduce", "lost-update"]) == 0
     assert "Barriers: 0 in broken, 1 in fixed." in (
-        (tmp_path / "results/html/06_lost_update.html").read_text()
+        (tmp_path / "results/html/11_lost_update.html").read_text()
     )
     assert main(["export", "lost_update", "out"]) == 0
     assert (tmp_path / "out/README.md").read_text().startswith("# lost-update\n")

@@ -41,6 +41,10 @@ if (t < 64) { s[t] = x[t]; named_sync(1, 64); y[t] = s[t ^ 32]; }
 SYNC; if (t >= 64) { s[t] = x[t]; named_sync(1, 64); y[t] = s[t ^ 32]; }
 // sound: a count that follows the block, no bounds
 dynamic[t] = x[t]; named_sync(1, blockDim.x); y[t] = dynamic[t ^ 1];
+// sound: a count that the caller gives
+if (t < n) { x[t] = 1; named_sync(1, n); y[t] = x[0]; }
+// sound: an id that the caller gives
+x[t] = 1; named_sync(n, 128); y[t] = x[0];
 // sound: a chain of warps
 if (warp) named_sync(warp, 64);
 s[t] = x[t] + (warp ? s[t - 32] : 0); if (warp < 3) named_arrive(warp + 1, 64);

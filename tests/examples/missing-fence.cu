@@ -39,11 +39,16 @@ if (t == 0) {
   while (blockIdx.x && !acquire(y + blockIdx.x - 1)) {}
   x[blockIdx.x + 1] = x[blockIdx.x] + n; FIX(__threadfence();) atomicExch(y + blockIdx.x, 1);
 }
+// error: one field of those that the receiver reads
+if (blockIdx.x) { while (!acquire(y)) {} int2 both = *(int2*)x; y[t + 1] = both.x + both.y; }
+else if (t == 0) { x[1] = n; FIX(__threadfence();) *(volatile int*)y = 1; }
 // warning: a write between the fence and the flag
 if (t == 0) { x[0] = n; __threadfence(); x[1] = n; FIX(__threadfence();) *flag = 1; }
 
 // sound: a leader's fence after a barrier covers the block
 x[t] = n; SYNC; if (t == 0) { __threadfence(); *flag = 1; }
+// sound: a field that the receiver does not read
+if (blockIdx.x) { while (!acquire(y)) {} y[t + 1] = x[1]; } else if (t == 0) { x[0] = n; *(volatile int*)y = 1; }
 // sound: a count that nobody waits for
 x[t] = n; atomicAdd(y, 1);
 // sound: a ticket for a slot

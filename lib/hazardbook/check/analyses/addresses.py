@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from hazardbook.check.ir.effects import Variable
-from hazardbook.check.ir.ssa import Code, Node, Value
+from hazardbook.check.ir.ssa import Code, Node, Value, slice_of
 
 MOST_ORIGINS = 16
 DEEPEST_SUM = 6
@@ -14,6 +14,7 @@ EVERY = slice(None)
 CARRIES = dict.fromkeys(("phi", "cvt", "cvta", "add", "and", "or", "xor", "mapa"), EVERY)
 CARRIES |= {"sub": slice(1), "mad": slice(2, 3), "selp": slice(2)}
 CARRIES |= {"part": slice(1), "pack": slice(1, 2)}  # a pointer in two halves is told by the upper
+FIXED = ("address", "parameter", "cvta", "add", "part", "pack")
 Base = Variable | tuple[Value, int] | Node  # the second is a parameter and an offset into it
 
 
@@ -100,6 +101,16 @@ def _is_placeholder(origin: Origin) -> bool:
 def location(access: Node) -> Hashable:
     """Equal for two accesses whose addresses are the same sum."""
     return frozenset(summed((access.offset, 1), (access.operands[0], 1)).items())
+
+
+def fixed_bytes(access: Node) -> range | None:
+    """The bytes that it reaches from an argument, if they are the same in every thread and pass."""
+    terms = summed((access.offset, 1), (address := access.operands[0], 1))
+    start, width = terms.pop(1, 0), access.access.width
+    if not (width and isinstance(address, Node) and list(terms.values()) == [1]):
+        return None
+    fixed = all(node.op in FIXED for node in slice_of([address]))
+    return range(start, start + width) if fixed else None
 
 
 def summed(*parts: tuple[Value, int]) -> dict[Hashable, int]:

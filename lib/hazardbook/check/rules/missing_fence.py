@@ -7,7 +7,7 @@ is what was written before it.
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from hazardbook.check.analyses.addresses import Base, location
+from hazardbook.check.analyses.addresses import Base, fixed_bytes, location
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.analyses.rehearsal.launch import WARP
@@ -18,12 +18,13 @@ from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule
 
 LOCKS = ("cas", "exch")
+Reads = dict[Base, set[range | None]]  # None stands for any of its bytes
 
 
 class Signal(NamedTuple):
     node: Node
     name: str
-    read_after: set[Base] | None  # by those who receive it, if they are in this kernel
+    read_after: Reads | None  # by those who receive it, if they are in this kernel
     locks: Sequence[Node] = ()  # what was written before these is not its payload
 
 
@@ -98,19 +99,29 @@ def _tests_for_the_last(test: Node) -> bool:
     return by_grid or (bool(test.form.mode & {"eq", "ne"}) and test.operands[1] != 0)
 
 
-def _read_after(kernel: Kernel, starts: list[Node]) -> set[Base]:
+def _read_after(kernel: Kernel, starts: list[Node]) -> Reads:
     reads = set(kernel.in_global_memory(reads=True)) - set(starts)
-    later = (node for node in following(starts, this_pass=True) if node in reads)
-    return kernel.addresses.bases(node for node in later if node.op != "atomic" or node.users)
+    found: Reads = {}
+    for node in following(starts, this_pass=True):
+        if node in reads and (node.op != "atomic" or node.users):
+            for base in kernel.addresses.bases([node]):
+                found.setdefault(base, set()).add(fixed_bytes(node))
+    return found
 
 
 def _payload(kernel: Kernel, signal: Signal, writes: list[Node]) -> list[Node]:
     """Those of `writes` that its receivers can be after, the nearest first."""
-    bases = kernel.addresses.bases
     others = [node for node in reversed(writes) if location(node) != location(signal.node)]
     if signal.read_after is None:
         return others
-    return [node for node in others if bases([node]) & signal.read_after]
+    return [node for node in others if _is_read(kernel, node, signal.read_after)]
+
+
+def _is_read(kernel: Kernel, write: Node, reads: Reads) -> bool:
+    """Two fields of one structure are told apart, and two elements of one array are not."""
+    spans = [span for base in kernel.addresses.bases([write]) for span in reads.get(base, ())]
+    own = fixed_bytes(write) if spans else None
+    return any(not (own and span) or set(own) & set(span) for span in spans)
 
 
 def _since(signal: Signal, orders: Callable[[Node], bool]) -> list[Node]:

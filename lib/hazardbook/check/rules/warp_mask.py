@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.ir.effects import WarpOperation
+from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
+PASSED_ON = ("parameter", "cvt", "part", "phi", "selp")
 BALLOT = "Let the whole warp run it, or take the mask from a ballot before the branch."
 WHAT = {
     "omitted": (
@@ -34,8 +36,10 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
     for witness in witnessed(kernel, WHAT):
         seen = witness.seen
         barriers_fault = any(split.next_step is seen.node for split in kernel.splits)
+        if _is_the_callers(seen.node):
+            yield Unjudged("a mask is an argument")
         # The steps of one reduction are one mistake, and with no lines they cannot be told apart.
-        if not barriers_fault and (seen.node.places or seen.kind not in kinds):
+        elif not barriers_fault and (seen.node.places or seen.kind not in kinds):
             kinds.add(seen.kind)
             yield told(witness, *WHAT[seen.kind])
     yield from unreached(kernel, lambda node: node.op == "warp")
@@ -44,6 +48,12 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
         for n in kernel.code.effects
     ):
         yield Unjudged("its machine code has lost a mask")
+
+
+def _is_the_callers(node: Node) -> bool:
+    """A rehearsal makes its arguments up. A mask that is computed from a size is still judged."""
+    masks = [mask for mask in node.operands[:1] if isinstance(mask, Node) and mask.op in PASSED_ON]
+    return any(n.op == "parameter" for n in slice_of(masks, lambda n: n.op in PASSED_ON))
 
 
 RULE = Rule("warp-mask", "A warp operation whose mask does not fit its lanes.", "", check)

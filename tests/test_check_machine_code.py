@@ -54,6 +54,12 @@ def test_line_information_gives_the_source_line(cli, tmp_path):
 
 
 @needs_nvcc
+def test_a_file_name_beyond_ascii_is_spelt_as_it_is(cli, tmp_path):
+    (tmp_path / "é差.cu").write_text(SOURCE)
+    assert cli("é差.cu", "--machine-code", "--json").errors == [("é差.cu", 2, "tail")]
+
+
+@needs_nvcc
 def test_arch_picks_the_build_that_the_card_would_run(cli, tmp_path):
     others = SOURCE.replace("threadIdx.x", "0")
     only_ampere = f"#if __CUDA_ARCH__ == 800\n{SOURCE}\n#else\n{others}\n#endif"

@@ -147,3 +147,28 @@ def test_a_message_says_only_what_is_known(checked, body, right, wrong):
 def test_what_cannot_be_judged_never_passes_in_silence(checked, body, reason):
     result = checked(source(body, 128), select=["shared-race"])
     assert not result.findings and reason in result.unjudged[0].reason
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("barrier-count", "x[t] = 1; named_sync(1, 32 * n); y[t] = x[0];"),
+        ("barrier-count", "x[t] = 1; named_sync(1, *y); y[t + 1] = x[0];"),
+        ("warp-mask", "y[t] = __shfl_xor_sync(n, x[t], 1);"),
+        ("warp-mask", "y[t] = __shfl_xor_sync(fixed_map.opaque[0], x[t], 1);"),
+    ],
+)
+def test_what_only_the_caller_knows_is_unjudged(checked, rule, body, arch):
+    result = checked(source(body, 128), arch)
+    assert said(result) == set() and rule in {each.rule for each in result.unjudged}
+
+
+@pytest.mark.parametrize(("second", "expected"), [("other", set()), ("one", {"error shared-race"})])
+def test_arrays_that_the_caller_places_are_not_taken_to_overlap(checked, second, expected):
+    result = checked(f"""extern __shared__ int pool[];
+        __global__ void __launch_bounds__(128) kernel(int* x, int one, int other) {{
+          int t = threadIdx.x, *a = pool + one, *b = pool + {second};
+          a[t] = x[t]; __syncthreads(); b[t] = a[127 - t]; __syncthreads(); x[t] = b[t ^ 1];
+        }}""")
+    assert said(result) == expected and bool(result.unjudged) != bool(expected)

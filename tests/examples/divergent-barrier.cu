@@ -73,6 +73,9 @@ for (int i = 0; i < n; ++i) { if (t == 0) while (acquire(y) < i) {} SYNC; x[t] +
 if (t >= n) return; for (int i = 0; i < n; ++i) { x[t] += i; SYNC; }
 // sound: a nested return, no bounds
 if (t < n) { if (x[t]) return; y[t] = 1; } SYNC; x[t] = y[0];
+// sound: a guard that makes the size whole warps, no bounds
+if (n & 31) __trap();
+ROLLED for (int pass = 0, last = *y; pass < last; ++pass) { int i = pass << 5 | threadIdx.x & 31; if (i >= n) break; atomicAdd(x + i, 1); SYNC; }
 // sound: a trap, no bounds
 for (int i = 0; i < n; ++i) { if (x[t] < 0) __trap(); SYNC; }
 // sound: a named barrier for some warps, no bounds

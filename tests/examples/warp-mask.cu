@@ -79,8 +79,6 @@ if (lane < 8) {
   for (int d = 4; d; d /= 2) v += __shfl_down_sync(0xff, v, d);
   if (lane == 0) y[warp] = v;
 }
-// sound: a mask that the caller gives
-y[t] = __shfl_xor_sync(n, x[t], 1);
 // sound: a scan over the lanes that are left
 if (t >= n) return;
 int v = x[t];

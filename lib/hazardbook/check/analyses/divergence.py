@@ -266,7 +266,7 @@ class Divergence:
         least, most = low.span(self._shape)
         zeros = high.constant | high.step | high.slopes[0] | high.slopes[1] | high.slopes[2]
         fits = not (low.step or high.slack) and least >= 0 and most < zeros & -zeros
-        return spread.add(low, high) if fits else None
+        return spread.add(low, high) if fits or high.known == 0 else None
 
     def _remainder(self, node: Node, a: Spread) -> Spread | None:
         """`a % 32` for a signed `a` is compiled as `a - (a & -32)`, less any unused top bits."""

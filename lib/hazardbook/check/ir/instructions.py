@@ -35,6 +35,12 @@ class Place(NamedTuple):
     line: int
 
 
+def unescaped(name: str) -> str:
+    """NVIDIA's tools write a file name's bytes beyond ASCII in octal."""
+    data = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), name.encode())
+    return data.decode(errors="replace")
+
+
 class Offset(int):
     """Of a machine instruction in its kernel. It stands where PTX has a line."""
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from hazardbook.check.analyses.arguments import arguments_in
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.rehearsal.barriers import IDS
 from hazardbook.check.analyses.rehearsal.launch import WARP
 from hazardbook.check.analyses.rehearsal.plan import is_named
 from hazardbook.check.ir.effects import Barrier
-from hazardbook.check.ir.ssa import Node, slice_of
+from hazardbook.check.ir.ssa import Node
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
 COUNT = "Count all the threads that arrive or wait, and give each group an id of its own."
@@ -39,7 +40,7 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
     divergent = {split.barrier for split in kernel.splits if split.kind == "loop" and split.sure}
     for witness in witnessed(kernel, WHAT) if not impossible else ():
         seen = witness.seen
-        if _is_the_callers(seen.node) or _is_the_callers(seen.other):
+        if any(arguments_in(end.operands[:2]) for end in seen.ends if end.op == "barrier"):
             yield Unjudged("a barrier's id or count comes from an argument")
         elif seen.node not in divergent:
             sentence, fix = WHAT[seen.kind]
@@ -49,14 +50,6 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
                 fix = "Every thread of the cluster that has not exited must arrive."
             yield told(witness, sentence, fix, sure=seen.kind not in ("deserted", "early"))
     yield from unreached(kernel, is_named)
-
-
-def _is_the_callers(node: Node | None) -> bool:
-    """A rehearsal makes its arguments up, where a caller would fit them to the block."""
-    if not (node and isinstance(node.effect, Barrier)):
-        return False
-    given = (value for value in node.operands[:2] if isinstance(value, Node))
-    return any(each.op == "parameter" for each in slice_of(given, lambda each: not each.effect))
 
 
 def _impossible(kernel: Kernel, node: Node) -> Iterator[Hit]:

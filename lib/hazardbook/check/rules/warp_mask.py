@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from hazardbook.check.analyses.arguments import arguments_in
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.ir.effects import WarpOperation
-from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule, Unjudged, told, unreached, witnessed
 
-PASSED_ON = ("parameter", "cvt", "part", "phi", "selp")
+PASSED_ON = ("cvt", "part", "phi")  # a mask that is computed from a size is still judged
 BALLOT = "Let the whole warp run it, or take the mask from a ballot before the branch."
 WHAT = {
     "omitted": (
@@ -36,7 +36,7 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
     for witness in witnessed(kernel, WHAT):
         seen = witness.seen
         barriers_fault = any(split.next_step is seen.node for split in kernel.splits)
-        if _is_the_callers(seen.node):
+        if arguments_in(seen.node.operands[:1], through=lambda node: node.op in PASSED_ON):
             yield Unjudged("a mask is an argument")
         # The steps of one reduction are one mistake, and with no lines they cannot be told apart.
         elif not barriers_fault and (seen.node.places or seen.kind not in kinds):
@@ -48,12 +48,6 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
         for n in kernel.code.effects
     ):
         yield Unjudged("its machine code has lost a mask")
-
-
-def _is_the_callers(node: Node) -> bool:
-    """A rehearsal makes its arguments up. A mask that is computed from a size is still judged."""
-    masks = [mask for mask in node.operands[:1] if isinstance(mask, Node) and mask.op in PASSED_ON]
-    return any(n.op == "parameter" for n in slice_of(masks, lambda n: n.op in PASSED_ON))
 
 
 RULE = Rule("warp-mask", "A warp operation whose mask does not fit its lanes.", "", check)

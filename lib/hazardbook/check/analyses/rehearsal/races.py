@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hazardbook.check.analyses.addresses import location
+from hazardbook.check.analyses.arguments import arguments_in
 from hazardbook.check.analyses.rehearsal.arithmetic import Number
 from hazardbook.check.analyses.rehearsal.clocks import Clocks
 from hazardbook.check.analyses.rehearsal.launch import WARP
@@ -218,6 +219,8 @@ class History:
         entry, doubt = bad.argmax(), earlier.doubt | later.doubt
         if doubt >= DATA and earlier.node.op == later.node.op == "store":
             doubt = GUESS  # a scatter by indices that the caller keeps distinct
+        if doubt == INPUT and _placed_apart(earlier.node, later.node):
+            doubt = GUESS
         word = self._plan.word(int(later.cells[entry]) * self._plan.grain)
         threads = int(later.threads[entry]), int(others[entry])
         total = doubt | earlier.guard_doubt | later.guard_doubt
@@ -226,3 +229,9 @@ class History:
             ends.sort(key=lambda end: -end[0].rank)  # whichever this run came to first
         self._report(Sighting(kind, *ends[0], *ends[1], word, total, doubt == INPUT))
         self._seen.add((worst, earlier.node, later.node))
+
+
+def _placed_apart(one: Node, other: Node) -> bool:
+    """Each address has an argument of its own, such as an array's offset. Made up, they agree."""
+    a, b = arguments_in(one.operands[:1]), arguments_in(other.operands[:1])
+    return bool(a - b and b - a)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hazardbook.check.ir.effects import Variable
-from hazardbook.check.ir.instructions import NotUnderstood, Place, Shape
+from hazardbook.check.ir.instructions import NotUnderstood, Place, Shape, unescaped
 from hazardbook.errors import BadInput
 
 NAME = re.compile(r"(?<![\w$.%])[%$A-Za-z_][\w$]*(?:\.[xyzw]\b)?")
@@ -116,7 +116,7 @@ def parse(text: str) -> Module:
     if not re.search(r"(?m)^\s*\.version\s+\d", text):
         raise BadInput("it is not PTX: there is no .version line")
     text = _ASSERTION.sub(lambda found: "trap;" + "\n" * found[0].count("\n"), text)
-    files = {int(number): _unescaped(name) for number, name in _FILE.findall(text)}
+    files = {int(number): unescaped(name) for number, name in _FILE.findall(text)}
     functions, between, position, line = {}, [], 0, 1
     while header := _HEADER.search(text, position):
         between.append(text[position : header.start()])
@@ -143,12 +143,6 @@ def _variables(text: str) -> dict[str, Variable]:
         size *= (int(bits[1]) // 8 if bits else 1) * (int(lanes[1]) if lanes else 1)
         found[name] = Variable(name, space, size)
     return found
-
-
-def _unescaped(name: str) -> str:
-    """The compiler writes bytes beyond ASCII in octal."""
-    data = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), name.encode())
-    return data.decode(errors="replace")
 
 
 def _closing_brace(text: str, start: int, name: str) -> int:

@@ -11,9 +11,11 @@ from typing import Any
 
 from hazardbook.check.frontends.sass.cubin import Cubin, Function
 from hazardbook.check.frontends.sass.syntax import STEP, Statement, opcode_of
-from hazardbook.check.ir.instructions import NotUnderstood, Place
+from hazardbook.check.ir.instructions import NotUnderstood, Place, unescaped
 from hazardbook.gpu import installed
 
+# The assembler takes the last backslash of an escaped name for a folder's end, and makes it a slash.
+_LAST_BYTE = re.compile(r"(?<=\\[23][0-7]{2})/(?=2[0-7]{2}[^/]*$)")
 _WITH_LINES = re.compile(
     r'(?m)^\s*(?:\.section\s+\.text\.([^,]+),|//## File "(.*?)", line (\d+)|/\*[0-9a-f]+\*/)'
 )
@@ -79,7 +81,7 @@ class Listing:
             if function:
                 lines = found[function] = []
             elif file:
-                places.append(Place(file, int(line)))
+                places.append(Place(unescaped(_LAST_BYTE.sub(r"\\", file)), int(line)))
             else:
                 lines.append(tuple(places) if places or not lines else lines[-1])
                 places = []

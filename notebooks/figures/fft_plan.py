@@ -39,8 +39,8 @@ def effect_of_streams(figure: Figure, streamed: Rows) -> str:
     """The share of wrong transforms against the number of streams, blocking and non-blocking."""
     ax = panels(figure, height=3.5)
     table = by_category(ax, _shares(streamed, "streams", "stream"))
-    for kind, marker in zip(table, cycle("os")):
-        ax.plot(table[kind], marker=marker, label=kind)
+    for kind, style, size in zip(table, cycle(["o-", "s--"]), cycle([11, 5])):
+        ax.plot(table[kind], style, markersize=size, fillstyle="none", label=kind)
     ax.set(xlabel="streams, used in turn", ylabel="wrong results (%)", ylim=(-4, 104))
     worst = (streamed.wrong / streamed["count"]).groupby(streamed.stream, sort=False).max()
     return "Wrong at worst: " + ", and ".join(

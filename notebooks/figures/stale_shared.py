@@ -51,5 +51,5 @@ def time_against_length(figure: Figure, timing: Rows) -> str:
     table = by_category(ax, 1000 * against(timing, "length", "ms", "variant"))
     for variant, style in zip(table, cycle(["o-", "s--"])):
         ax.plot(table[variant], style, label=variant)
-    ax.set(xlabel="length of a row", ylabel="time (µs)", ylim=0)
+    ax.set(xlabel="length of a row", ylabel="time (µs)", ylim=(0, 1.1 * table.max().max()))
     return f"At worst, the fix is {pace((table['fixed'] / table['broken']).max())}"

@@ -44,7 +44,8 @@ def of_data(
         pair = f"{_at(hazard.earlier)} and {_at(hazard.later)}"
         lines.append(f"Could not judge {pair}: {hazard.doubt}.")
     if others := [finding for finding in findings if not finding.shares_data]:
-        lines.append(f"{_lines_put(others)} unordered work on the legacy stream; no race was seen.")
+        harmless = "unordered work on the legacy stream, which was not seen to share data"
+        lines.append(f"{_lines_put(others)} {harmless}.")
     total = f"{work:,} launches, copies and memsets seen: {_count(len(hazards), 'hazard')}"
     total += f", and {_count(len(unjudged), 'pair')} of lines not judged" * bool(unjudged)
     return "\n".join([*lines, *_not_followed(not_followed), f"{total}.", UNSEEN])

@@ -172,3 +172,12 @@ def test_arrays_that_the_caller_places_are_not_taken_to_overlap(checked, second,
           a[t] = x[t]; __syncthreads(); b[t] = a[127 - t]; __syncthreads(); x[t] = b[t ^ 1];
         }}""")
     assert said(result) == expected and bool(result.unjudged) != bool(expected)
+
+
+@pytest.mark.parametrize(("parity", "unjudged"), [("i & 1", []), ("0", ["shared-race"])])
+def test_a_wait_that_sticks_on_a_later_pass_is_no_silent_pass(checked, parity, unjudged):
+    body = f"""if (t == 0) init(full, 128);
+        SYNC; ROLLED for (int i = 0; i < n; ++i) {{
+          s[t] = x[i]; arrive(full); await(full, {parity}); y[t] += s[127 - t]; SYNC;
+        }}"""
+    assert [each.rule for each in checked(source(body, 128)).unjudged] == unjudged

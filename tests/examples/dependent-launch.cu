@@ -9,6 +9,9 @@ FIX(await_predecessor();) copy(s + t, x + t); commit(); await_predecessor(); awa
 FIX(await_predecessor();) int job = atomicAdd(x, 1); await_predecessor(); y[job] = 1;
 // warning: a wait in one role only
 if (warp == 0) { await_predecessor(); y[t] = x[t]; } else { FIX(await_predecessor();) y[t] = x[t] * n; }
+// warning: a leader waits for nobody else
+if (t == 0) await_predecessor();
+FIX(SYNC;) y[t] = x[t];
 // warning: a wait at the end of the first pass
 FIX(await_predecessor();) ROLLED for (int i = 0; i < n; ++i) { y[i] = x[i]; await_predecessor(); }
 // warning: a non-coherent load below the wait
@@ -19,5 +22,11 @@ y[t] = __ldg(x + t);
 // sound: a leader waits for the block
 if (t == 0) await_predecessor();
 SYNC; y[t] = x[t];
+// sound: a wait that the host switches on
+if (n) await_predecessor();
+y[t] = x[t];
+// sound: only the warps that wait go on to read
+if (t < 64) await_predecessor();
+s[t] = n; if (warp < 2) y[t] = x[t];
 // sound: only arguments and shared memory above the wait
 s[t] = n + fixed_map.opaque[t & 15]; SYNC; await_predecessor(); y[t] = x[t] + s[127 - t];

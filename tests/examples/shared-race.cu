@@ -118,6 +118,16 @@ else { named_sync(1, 128); y[t] = s[t - 64]; }
 // error: an mbarrier that is not waited for
 if (t == 0) init(full, 128);
 SYNC; s[t] = x[t]; arrive(full); FIX(await(full, 0);) y[t] = s[127 - t];
+// error: an mbarrier that is used before it is initialised
+if (t == 0) init(full, 128);
+FIX(SYNC;) s[t] = x[t]; arrive(full); await(full, 0); y[t] = s[127 - t];
+// error: an mbarrier that is waited for before it is initialised
+if (t == 0) { init(full, 1); proxy_fence(); bulk_load(s, x, 512, full); }
+FIX(SYNC;) await(full, 0); y[t] = s[t];
+// error: a guarded transposition, no bounds
+__shared__ int tile[32][33]; int a = threadIdx.x, b = threadIdx.y;
+if (a < n && b < n) tile[b][a] = x[b * n + a];
+FIX(SYNC;) if (a < n && b < n) y[b * n + a] = tile[a][b];
 // error: an mbarrier at which a leader arrives for all
 if (t == 0) init(full, 1);
 SYNC; s[t] = x[t]; FIX(SYNC;) if (t == 0) arrive(full);

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, from_block, preceding
+from hazardbook.check.analyses.rehearsal.launch import WARP
 from hazardbook.check.ir.effects import AwaitPredecessor
-from hazardbook.check.ir.ssa import Node
+from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule
 
 UNLESS = "That is right only if the kernel before does not write it."
@@ -23,8 +26,9 @@ def check(kernel: Kernel) -> Iterator[Hit]:
         return is_wait(node) or node.op in ("barrier", "phase")
 
     before = set(preceding(waits, this_pass=True)).intersection(from_block(entry, is_wait))
-    beside = set(from_block(entry, orders)).difference(following(waits))
-    early = sorted(reads & (before | beside), key=lambda node: node.rank)
+    unordered, after = reads.intersection(from_block(entry, orders)), set(following(waits))
+    beside = unordered - after | _by_other_warps(kernel, waits, unordered & after)
+    early = sorted(reads & before | beside, key=lambda node: node.rank)
     for read in _one_for_each_base(kernel, early):
         what = f"this read of global memory can come before the wait at {waits[0].where}."
         yield Hit("warning", read, f"{what} {UNLESS} Otherwise move it below the wait.")
@@ -34,6 +38,19 @@ def check(kernel: Kernel) -> Iterator[Hit]:
         yield Hit(
             "warning", read, f"{what} {UNLESS} Otherwise drop __ldg, or the const __restrict__."
         )
+
+
+def _by_other_warps(kernel: Kernel, waits: list[Node], reads: set[Node]) -> set[Node]:
+    """A wait that the whole block skips is a switch. One that some warps skip is a mistake."""
+    branches = [branch for wait in waits for branch, _ in kernel.reach.conditions(wait.block)]
+    if not (reads and any(node.op.startswith("tid") for node in slice_of(branches))):
+        return set()
+    first = min(reads, key=lambda node: node.rank)
+    for _, threads in kernel.casts({*waits, first}):
+        waiting = np.any([threads[wait] for wait in waits], axis=0).reshape(-1, WARP).any(axis=1)
+        if threads[first].reshape(-1, WARP)[~waiting].any():
+            return {first}
+    return set()
 
 
 def _one_for_each_base(kernel: Kernel, reads: list[Node]) -> list[Node]:

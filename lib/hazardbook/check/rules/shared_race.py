@@ -25,6 +25,12 @@ LAPPED = {
         "Wait until the readers have released it.",
     )
 }
+UNREADY = {
+    "unready": (
+        "{thread} uses this mbarrier while {other} may not yet have initialised it at {there}.",
+        "Put a barrier between them.",
+    )
+}
 
 
 def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
@@ -42,7 +48,11 @@ def check(kernel: Kernel) -> Iterator[Hit | Unjudged]:
         covered |= ends
     for witness in witnessed(kernel, LAPPED)[: not covered]:
         yield told(witness, *LAPPED["lapped"], sure=False)
+    for witness in witnessed(kernel, UNREADY)[:1]:
+        yield told(witness, *UNREADY["unready"])
     yield from unreached(kernel, lambda node: isinstance(node.effect, Access))
+    if kernel.rehearsal.stuck:
+        yield Unjudged("one of its waits never ends, unless another block ends it")
     if kernel.rehearsal.lost_track:
         yield Unjudged("some of its shared addresses or conditions are not worked out")
     yield from _across_the_cluster(kernel)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,22 @@ from hazardbook.check.analyses.rehearsal.clocks import Clocks
 from hazardbook.check.analyses.rehearsal.launch import Known
 from hazardbook.check.analyses.rehearsal.memory import Copy, Memory
 from hazardbook.check.analyses.rehearsal.sightings import GUESS, Abandoned, Sighting
+from hazardbook.check.ir.effects import Phase
 from hazardbook.check.ir.ssa import Node
+
+
+class _Start(NamedTuple):
+    """An mbarrier's initialisation."""
+
+    node: Node
+    threads: Number
+    time: int
+    doubt: int
 
 
 @dataclass
 class _Counter:
+    start: _Start
     expected: int
     pending: int
     owed_bytes: int = 0
@@ -45,9 +57,12 @@ class Phases:
             )
             if action == "init":
                 number //= int(these.sum())
-                self._counters[where] = _Counter(number, number)
+                start = _Start(node, these, self._clocks.now, address[1])
+                self._counters[where] = _Counter(start, number, number)
+                self._clocks.tick()
                 continue
             counter = self._counter(where)
+            self._check_start(counter.start, node, these, address[1])
             if action in ("attach", "count"):
                 counter.copies += self._memory.copies_by(these)
             if not counter.pending and action != "expect":
@@ -75,12 +90,13 @@ class Phases:
             counter.copies += [copy] if copy else []
             self._complete_if_due(counter)
 
-    def passing(self, address: Known, awaited: Number, by_parity: bool, threads: Number) -> Number:
+    def passing(self, node: Node, address: Known, awaited: Number, threads: Number) -> Number:
         """Asked only once no thread can run, so every copy of this phase has been started."""
-        passed = threads & False
+        passed, by_parity = threads & False, node.effect == Phase("parity")
         for where, these in _by_address(address, threads):
             if not (counter := self._counters.get(where)):
                 continue
+            self._check_start(counter.start, node, these, address[1])
             if not counter.pending and counter.by_descriptor:
                 self._complete(counter)
             these = these & (
@@ -93,6 +109,15 @@ class Phases:
                     self._memory.land(counter.landed.pop())
             passed |= these
         return passed
+
+    def _check_start(self, start: _Start, node: Node, threads: Number, doubt: int) -> None:
+        if start.time < self._clocks.floor:
+            return
+        others, first = (threads & ~start.threads).nonzero()[0], int(start.threads.argmax())
+        times, earlier = np.full_like(others, start.time), np.full_like(others, first)
+        if (early := others[self._clocks.unordered(times, earlier, others)]).size:
+            doubt |= start.doubt
+            self._report(Sighting("unready", node, int(early[-1]), start.node, first, doubt=doubt))
 
     def _counter(self, where: int) -> _Counter:
         if where not in self._counters:

@@ -19,7 +19,6 @@ from hazardbook.check.analyses.rehearsal.sightings import (
     Sighting,
 )
 from hazardbook.check.analyses.rehearsal.warps import Warps
-from hazardbook.check.ir.effects import Phase
 from hazardbook.check.ir.flow import Block, Loop
 from hazardbook.check.ir.ssa import Node
 
@@ -55,6 +54,7 @@ class Run:
         self.decided: defaultdict[Node, int] = defaultdict(int)  # the doubt of each branch
         self._visited: dict[Stretch, Number] = {}
         self.illegal = self.unfinished = ""
+        self.stuck = False
         try:
             with np.errstate(all="ignore"):
                 self._go()
@@ -230,9 +230,7 @@ class Run:
             address, (awaited, doubt) = (self._values[value] for value in node.operands[:2])
             if doubt == GUESS:
                 raise Abandoned("the phase that it waits for is not known")
-            passing = self.machine.phases.passing(
-                address, awaited, node.effect == Phase("parity"), threads
-            )
+            passing = self.machine.phases.passing(node, address, awaited, threads)
             if self._take(self._in_phases, node, passing) is not None:
                 self._resume(node, passing, (np.True_, EXACT))
         return bool(self._ready)
@@ -254,6 +252,7 @@ class Run:
         progress = self.machine.memory.writes + self.machine.phases.arrivals - self._left
         self._idle = progress, self._idle[1] + 1 if progress == self._idle[0] else 0
         if self._idle[1] > MOST_IDLE_TURNS:
+            self.stuck = True
             raise Abandoned("it waits for something that this block alone does not bring about")
         self._ready, self._spinning = self._spinning, {}
         for node in list(self._in_phases):

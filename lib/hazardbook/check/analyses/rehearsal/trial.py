@@ -101,7 +101,7 @@ class Trial:
             self.blurred = True
             return seen._replace(doubt=GUESS)
         forced = seen.by_address and run.launch.changed
-        if forced or (doubt and not any(each.launch.is_round for each in self.runs)):
+        if forced or (doubt and not self.takes_round_sizes):
             self.blurred = True  # its arguments have limits that are not known
             return seen._replace(doubt=GUESS)
         if any(seen.node in each.ends for each in run.sightings.values() if each.kind != "unset"):
@@ -121,6 +121,16 @@ class Trial:
 
     def has(self, kind: str) -> bool:
         return any(found.seen.kind == kind for found in self.found.values())
+
+    @property
+    def takes_round_sizes(self) -> bool:
+        return any(run.launch.is_round for run in self.runs)
+
+    @property
+    def is_far_fetched(self) -> bool:
+        """One row or column, in a kernel that uses both, and which then fits only small sizes."""
+        ops = {node.op for node in self._plan.code.blocks[0].nodes}
+        return ops >= {"tid.x", "tid.y"} and 1 in self._shape[:2] and not self.takes_round_sizes
 
     @cached_property
     def misfits(self) -> int:

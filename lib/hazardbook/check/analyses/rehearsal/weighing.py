@@ -39,6 +39,7 @@ class Rehearsal(NamedTuple):
     why: str = ""  # they were not reached
     lost_track: bool = False  # of an address or a condition that could have made a race
     blurred: bool = False  # whether a word that seemed unset may have been written unseen
+    stuck: bool = False  # whether a run ended in a wait that nothing would end
 
 
 def rehearse(plan: Plan, candidates: list[list[Shape]]) -> Rehearsal:
@@ -50,7 +51,7 @@ def rehearse(plan: Plan, candidates: list[list[Shape]]) -> Rehearsal:
     is_limited = plan.layout.declared is not None and not stated
     left = math.inf if not is_limited else FOR_ALL_SHAPES if a_pass <= LONGEST_PASS else -1
     for shapes in (stated, others):
-        trials = []
+        trials: list[Trial] = []
         for each in shapes:
             if left < 0:
                 why = "it is too long to try in every shape of block, and none is stated"
@@ -58,6 +59,8 @@ def rehearse(plan: Plan, candidates: list[list[Shape]]) -> Rehearsal:
             left -= (trial := Trial(plan, each)).steps
             if not trial.runs:
                 refusal = trial.refusal
+                continue
+            if trial.is_far_fetched and any(other.takes_round_sizes for other in trials):
                 continue
             trials.append(trial)
             if not (trial.found or trial.misfits) and trial.reached >= trials[0].reached:
@@ -93,7 +96,8 @@ def _agreed(plan: Plan, trials: list[Trial], guessed: bool) -> Rehearsal:
         or any(seen.doubt == GUESS and seen.kind != "unset" for seen in run.sightings.values())
         for run in best.runs
     )
-    return Rehearsal(witnesses, plan.subjects - best.reached, why, lost, best.blurred)
+    stuck = any(run.stuck for run in best.runs)
+    return Rehearsal(witnesses, plan.subjects - best.reached, why, lost, best.blurred, stuck)
 
 
 def _implausibility(trial: Trial) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from hazardbook.check.frontends.sass.syntax import STEP, Statement, opcode_of
 from hazardbook.check.ir.instructions import NotUnderstood, Place, unescaped
 from hazardbook.gpu import installed
 
-# The assembler takes the last backslash of an escaped name for a folder's end, and makes it a slash.
+# The assembler takes the last backslash of an escaped name for a folder's end: a slash.
 _LAST_BYTE = re.compile(r"(?<=\\[23][0-7]{2})/(?=2[0-7]{2}[^/]*$)")
 _WITH_LINES = re.compile(
     r'(?m)^\s*(?:\.section\s+\.text\.([^,]+),|//## File "(.*?)", line (\d+)|/\*[0-9a-f]+\*/)'

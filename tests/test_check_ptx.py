@@ -85,6 +85,22 @@ def test_a_fingerprint_covers_the_functions_that_are_called(name):
     assert len({fingerprints(f".func {name}() {{ {b} }}\n", caller).pop() for b in bodies}) == 2
 
 
+@pytest.mark.parametrize(("by", "expected"), [("n", set()), ("t", {DIVERGENT})])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "or.b32 b, a, 2; selp.b32 a, b, a, p;",
+        "@!p bra past; or.b32 a, a, 2; st.global.u32 [out], t; past:",
+        "@!p bra past; or.b32 a, a, 2; and.b32 a, a, -5; st.global.u32 [out], t; past:",
+    ],
+)
+def test_conditions_kept_in_one_register_stay_apart(setting, by, expected):
+    body = f"""and.b32 a, a, -2; setp.lt.u32 q, t, 7; or.b32 b, a, 1; selp.b32 a, b, a, q;
+    and.b32 a, a, -3; setp.lt.u32 p, {by}, 9; {setting}
+    and.b32 c, a, 2; setp.ne.u32 p, c, 0; @p bar.sync 0; st.global.u32 [out], a; bar.sync 0;"""
+    assert said(HEAD + kernel(body)) == expected
+
+
 PIECES = re.findall(r"\w+|\s+|.", PTX + kernel(EXCHANGE.format(between="bar.sync 1, 128;")))
 
 

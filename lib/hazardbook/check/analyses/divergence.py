@@ -8,7 +8,7 @@ from hazardbook.check.analyses import spread
 from hazardbook.check.analyses.addresses import Addresses
 from hazardbook.check.analyses.cancelling import cancels
 from hazardbook.check.analyses.copies import among_copies
-from hazardbook.check.analyses.flags import kept_in
+from hazardbook.check.analyses.flags import choice_behind
 from hazardbook.check.analyses.reach import Parted, Reach, deciding, is_one_side
 from hazardbook.check.analyses.spread import (
     LANE,
@@ -229,10 +229,12 @@ class Divergence:
             case "and" | "or" if form.type.kind == "pred":
                 return Spread(int(op == "or")) if int(op == "or") in (a.known, b.known) else None
             case "and" if (
-                a.wild and known.bit_count() == 1 and (flag := kept_in(node.operands[0], known))
+                a.wild and known.bit_count() == 1 and (by := choice_behind(node.operands[0], known))
             ):
                 self._far_sighted.add(node)
-                return unknown(self._value(flag, node.block))
+                if by.op == "phi":
+                    return depending_on(self._by_control.get(by, 0))
+                return unknown(self._value(by.operands[2], node.block))
             case "and" if known:
                 return self._masked(a, known)
             case "xor" if 0 < known < 2**16 and form.type.kind != "pred":

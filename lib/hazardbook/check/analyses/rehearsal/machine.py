@@ -170,14 +170,14 @@ class Machine:
 
     def _unset(self, touch: Touch, writers: Number, length: int) -> None:
         """A structure's padding is never written, so a load must be unset in all its bytes."""
-        unset = np.zeros(length, bool)
+        plan, unset = self._plan, np.zeros(length, bool)
         unset[touch.threads] = True
         unset[touch.threads[writers != UNWRITTEN]] = False
 
         def describe(thread: int) -> Sighting:
-            address = int(touch.cells[touch.threads == thread][0]) * self._plan.grain
-            doubt, word = touch.doubt | touch.guard_doubt, self._plan.word(address)
-            start = self._plan.layout.at(address)[0]
+            address = int(touch.cells[touch.threads == thread][0]) * plan.grain
+            doubt, word = touch.doubt | touch.guard_doubt, plan.word(address)
+            start = plan.layout.at(address)[0]
             return Sighting("unset", touch.node, thread, None, start, word, doubt, touch.doubt > 0)
 
         if unset.any():

@@ -1,6 +1,8 @@
 """One block run through a kernel: which threads go next, and who waits for whom."""
 
 from collections import defaultdict
+from functools import partial
+from weakref import proxy
 
 import numpy as np
 
@@ -34,15 +36,15 @@ class Run:
     def __init__(self, plan: Plan, launch: Launch, budget: int) -> None:
         self._plan, self.launch, self._budget = plan, launch, budget
         self.sightings: dict[object, Sighting] = {}
-        self.machine = machine = Machine(plan, launch, self._report)
+        # A cycle would leave the whole kernel to the garbage collector, which is slow.
+        report, resume = partial(Run._report, proxy(self)), partial(Run._resume, proxy(self))
+        self.machine = machine = Machine(plan, launch, report)
         self._values, self._live = machine.values, machine.inputs.index < launch.threads
         self._left = launch.threads
         self._warps = Warps(
-            plan, machine.values, machine.clocks, machine.garbage, self._report, len(self._live)
+            plan, machine.values, machine.clocks, machine.garbage, report, len(self._live)
         )
-        self._barriers = Barriers(
-            machine.values, machine.clocks, self._live, self._report, self._resume
-        )
+        self._barriers = Barriers(machine.values, machine.clocks, self._live, report, resume)
         self._ready: dict[Stretch, Number] = {plan.stretch(plan.code.blocks[0]): self._live.copy()}
         self._after: dict[Node, Stretch] = {}
         self._in_warps: dict[Node, Number] = {}

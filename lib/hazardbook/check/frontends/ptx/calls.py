@@ -44,7 +44,9 @@ def lower(module: Module, kernel: Function) -> Program:
     inliner.keep_to_budget()
     most = kernel.bound("maxntid")
     shape, threads = kernel.bound("reqntid"), math.prod(most) if most else None
-    return Program(inliner.instructions, inliner.preset, shape, threads, demangle(kernel.name))
+    # The inliner is in a cycle, and would keep them until the garbage collector came.
+    instructions, inliner.instructions = inliner.instructions, []
+    return Program(instructions, inliner.preset, shape, threads, demangle(kernel.name))
 
 
 class _Inliner(Lowering):

@@ -109,7 +109,8 @@ CLAIMS = {"barrier": 13, "splitk": 14, "tma": 11, "stale-load": 12, "streams": 1
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     with tarfile.open(RELEASED / "made.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        archive.extractall(folder)
     return folder
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, from_block, preceding
-from hazardbook.check.analyses.rehearsal.launch import WARP
+from hazardbook.check.analyses.rehearsal.warps import ballot
 from hazardbook.check.ir.effects import AwaitPredecessor
 from hazardbook.check.ir.ssa import Node, slice_of
 from hazardbook.check.rule import Hit, Rule
@@ -47,8 +47,8 @@ def _by_other_warps(kernel: Kernel, waits: list[Node], reads: set[Node]) -> set[
         return set()
     first = min(reads, key=lambda node: node.rank)
     for _, threads in kernel.casts({*waits, first}):
-        waiting = np.any([threads[wait] for wait in waits], axis=0).reshape(-1, WARP).any(axis=1)
-        if threads[first].reshape(-1, WARP)[~waiting].any():
+        waiting = np.any([threads[wait] for wait in waits], axis=0)
+        if threads[first][ballot(waiting) == 0].any():
             return {first}
     return set()
 

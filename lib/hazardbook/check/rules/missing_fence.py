@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hazardbook.check.analyses.addresses import Base, fixed_bytes, location
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, preceding
-from hazardbook.check.analyses.rehearsal.launch import WARP
+from hazardbook.check.analyses.rehearsal.warps import ballot
 from hazardbook.check.analyses.waits import takes_a_ticket
 from hazardbook.check.ir.effects import Access, Fence
 from hazardbook.check.ir.flow import reachable
@@ -167,7 +167,7 @@ def _premature(kernel: Kernel, signal: Signal, payloads: set[Node]) -> Hit | Non
     for launch, threads in casts:
         senders = threads[node]
         if by_warp:  # each speaks for its warp
-            senders = senders.reshape(-1, WARP).any(axis=1).repeat(WARP)
+            senders = ballot(senders) != 0
         if (late := threads[data] & ~senders).any():
             sender, writer = (launch.thread(int(each.argmax())) for each in (threads[node], late))
             sure = signal.read_after is not None or _releases(node)

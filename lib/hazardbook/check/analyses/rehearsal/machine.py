@@ -170,7 +170,8 @@ class Machine:
 
     def _unset(self, touch: Touch, writers: Number, length: int) -> None:
         """A structure's padding is never written, so a load must be unset in all its bytes."""
-        plan, unset = self._plan, np.zeros(length, bool)
+        plan = self._plan  # `describe` is kept, and would make a cycle if it held `self`
+        unset = np.zeros(length, bool)
         unset[touch.threads] = True
         unset[touch.threads[writers != UNWRITTEN]] = False
 

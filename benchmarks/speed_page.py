@@ -44,7 +44,7 @@ def full_run() -> str:
         row(f"With faults, on the {title(H200)}", H200, "cold"),
         row(f"With faults, on the {title(CUDA_12)}, without GPU4PySCF", CUDA_12, "cold"),
         row("With no GPU", store.NO_GPU, "cold", 45),
-        row("With no GPU, a second time", store.NO_GPU, "again", 45),
+        row("With no GPU, a second time", store.NO_GPU, "again", 25),
         row("Then `compare` of the H100 and H200", store.NO_GPU, "compare", 2),
         ["Then `export` of a case", 1, *seconds(here["export"], 2)],
     ]

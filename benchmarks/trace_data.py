@@ -16,22 +16,23 @@ from recording import record
 from hazardbook import streams
 from hazardbook.gpu import rig
 
-STEPS, ROUNDS, WATCHED_ONE_IN = 5, 7, 20
+STEPS, ROUNDS, WATCHED_ONE_IN = 5, 21, 20
 WAYS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "untraced": nullcontext,
     "order": streams.trace,
     "data": lambda: streams.trace(data=True),
+    "racing": lambda: streams.trace(data=True),
 }
 
 
 def set_up_ms() -> dict[str, float]:
-    """On a blocking stream: the race on a non-blocking one can end in a fault."""
+    """The race on a non-blocking stream can end in a fault, unless data is followed."""
     trials = import_module("trials")
 
     def once(way: str) -> float:
         started = time.perf_counter()
         with WAYS[way]() as seen:
-            trials.set_up_in("blocking", **trials.WATER)
+            trials.set_up_in("non-blocking" if way == "racing" else "blocking", **trials.WATER)
         str(seen)  # the report is part of the cost
         return 1000 * (time.perf_counter() - started)
 

@@ -33,7 +33,7 @@ from hazardbook.streams.backlog import BATCH, Backlog
 from hazardbook.streams.capture.modules import Modules, has_a_wait
 from hazardbook.streams.capture.parameters import in_a_parameter, wide_ones
 from hazardbook.streams.capture.probe import CELLS, Region, change
-from hazardbook.streams.detectors.races import overlap
+from hazardbook.streams.detectors.races import UNFILED_KEPT, overlap
 from hazardbook.streams.events import NO_STREAM, Access, Block, Call, Work
 
 SEGMENT, SIZE = 2**40, 1024
@@ -123,6 +123,16 @@ def test_correct_sharing_is_silent(calls):
             [writes(FREE, 1), Call("sync stream", FREE, thread=1), reads(OTHER_FREE, 2)],
             "another host thread",
         ),
+        ([writes(FREE, 1), Call("call back", FREE), reads(OTHER_FREE, 2)], "a host function"),
+        (
+            [
+                writes(FREE, 1),
+                *fence(FREE, LEGACY),
+                Call("call back", BLOCKING),
+                reads(OTHER_FREE, 2),
+            ],
+            "a host function",
+        ),
     ],
 )
 def test_what_is_not_known_is_said_and_is_no_error(calls, doubt):
@@ -141,6 +151,23 @@ def test_what_is_not_known_is_said_and_is_no_error(calls, doubt):
 def test_a_block_that_is_handed_out_while_it_is_read(between, found):
     read = pool("allocate", 1), reads(OTHER_FREE, 2), *between
     assert kinds(traced(*read, pool("free", 3), pool("allocate", 4), writes(FREE, 5))) == found
+
+
+def test_a_host_function_casts_no_doubt_on_work_that_it_does_not_come_after():
+    early, elsewhere = Call("call back", FREE), Call("call back", OTHER_FREE)
+    assert kinds(traced(early, writes(FREE, 1), elsewhere, reads(OTHER_FREE, 2))) == "race"
+
+
+@pytest.mark.parametrize("since", [0, UNFILED_KEPT, 3 * UNFILED_KEPT])
+def test_a_race_is_found_however_much_work_has_come_since(since):
+    between = [writes(FREE, 2, Y)] * since
+    assert kinds(traced(writes(FREE, 1), *between, reads(OTHER_FREE, 3))) == "race"
+
+
+def test_a_new_allocation_of_the_drivers_has_no_past():
+    anew = Call("allocate", NO_STREAM, Work("", "a.py", 2), block=Block(SEGMENT, 4 * SIZE, False))
+    assert kinds(traced(writes(FREE, 1), anew, reads(OTHER_FREE, 3))) == "sound"
+    assert kinds(traced(writes(FREE, 1), anew, writes(FREE, 4), reads(OTHER_FREE, 3))) == "race"
 
 
 def test_a_pools_query_does_not_order_the_programs_own_work():
@@ -265,14 +292,15 @@ def test_two_views_are_said_to_meet_or_not_only_if_that_is_so(one, other):
     ("kernel", "expected"),
     [
         (b"cupy_add__float32_float_float32", [(0, False), (40, True)]),
+        (b"cupy_divmod__int8", [(0, True), (40, True)]),
         (b"cupy_take", [(0, False), (40, True)]),
         *(
             (name, [(0, None), (32, None), (40, None), (72, None)])
-            for name in (b"cupy_divmod__int8", b"cupy_copy_where__int8", b"cupy_sum", b"mine__")
+            for name in (b"cupy_copy_where__int8", b"cupy_sum", b"mine__")
         ),
     ],
 )
-def test_only_cupys_kernels_of_one_output_are_known_unwatched(kernel, expected):
+def test_only_cupys_kernels_whose_outputs_come_last_are_known_unwatched(kernel, expected):
     array_scalar_array_indexer = [(0, 32), (32, 8), (40, 32), (72, 24)]
     found = wide_ones(array_scalar_array_indexer, kernel)
     assert [(each.offset, each.writes) for each in found] == expected

@@ -15,6 +15,7 @@ from cuda.bindings import driver
 
 from hazardbook import streams
 from hazardbook.gpu import rig
+from hazardbook.streams.capture import timeline
 
 pytestmark = pytest.mark.gpu
 RACE = ROOT / "kernels/streams/race.py"
@@ -210,6 +211,28 @@ def test_stress_tries_again_or_says_so_when_the_host_outlasts_the_delay(free, pa
     stressed = streams.stress(function)
     assert bool(stressed.races) == is_caught
     assert ("the host outlasted the delay" in str(stressed)) != is_caught
+
+
+def test_stress_says_so_when_all_streams_share_one_queue():
+    script = """if True:
+        import cupy, hazardbook.streams as s
+        def function():
+            ones = cupy.ones(3)
+            with cupy.cuda.Stream():
+                return ones + 1
+        s.stress(function)"""
+    env = os.environ | {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert "no stream can overtake a delayed one" in done.stderr
+
+
+def test_a_timeline_has_each_kernel_and_keeps_no_buffer():
+    rig.delay(0)
+    with streams.timeline() as kernels:
+        rig.delay(1)
+        rig.delay(2)
+    assert [each.end_ns - each.start_ns > 900_000 for each in kernels] == [True, True]
+    assert not timeline._lent
 
 
 def test_stress_says_so_when_its_delay_holds_nothing():

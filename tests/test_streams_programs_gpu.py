@@ -11,7 +11,7 @@ from hazardbook.gpu import rig
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("library", ["cupy", "torch", "jax"])
 def test_each_program_gets_its_answer(library):
     pytest.importorskip(library)
     found = {}

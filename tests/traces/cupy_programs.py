@@ -478,6 +478,30 @@ def per_thread():
 
 
 HALF = N // 2
+
+
+def woken_by_a_host_function():
+    (x,), (first, second), done = ready(cupy.zeros(N, "f")), free_streams(), threading.Event()
+    with first:
+        x += 1
+    first.launch_host_func(threading.Event.set, done)
+    assert done.wait(10)
+    with second:
+        x *= 2
+    finish()
+    assert (x == 2).all()
+
+
+def two_results(part):
+    whole, quotient, remainder = ready(*(cupy.arange(64) for _ in range(3)))
+    first, second = free_streams()
+    with first:
+        cupy.divmod(whole, 3, quotient, remainder)
+    with second:
+        (whole, quotient)[part] + 1
+    finish()
+
+
 PROGRAMS = {
     "race: a large FFT": partial(fft, 2**22),
     "race: a small FFT": partial(fft, 2**16),
@@ -538,6 +562,9 @@ PROGRAMS = {
     "sound: a library that waits": partial(built_for_this_card, "waits", "nvcc"),
     "race: Numba's kernels": partial(with_numba, fenced=False),
     "sound: Numba's kernels behind an event": partial(with_numba, fenced=True),
+    "sound: woken by a host function": woken_by_a_host_function,
+    "sound: the input of a ufunc with two results": partial(two_results, 0),
+    "race: the first of a ufunc's two results": partial(two_results, 1),
     "sound: a context that waits": context_waits,
     "sound: a call that is not followed": ordered_by_a_value,
 }

@@ -1,6 +1,6 @@
 """Record the logs that the detectors are tested on. Needs a GPU, and the library that is named.
 
-python tests/traces/record.py cupy|torch|pyscf [FOLDER]
+python tests/traces/record.py cupy|torch|jax|pyscf [FOLDER]
 """
 
 import importlib

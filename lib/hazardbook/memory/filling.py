@@ -1,17 +1,17 @@
 """One call of a function, with shared memory filled before each launch, and each new block."""
 
 import ctypes
-import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from hazardbook.comparing import on_host
 from hazardbook.errors import CouldNotCheck
 from hazardbook.streams.capture import api, cupti, driver, pools
 from hazardbook.streams.capture.decode import LEGACY, stream_handle
-from hazardbook.streams.capture.lines import python_line
+from hazardbook.streams.capture.lines import work_at
 from hazardbook.streams.capture.pointers import LAUNCHES, Pointers
-from hazardbook.streams.events import Block, Work
+from hazardbook.streams.events import Block, Call, Work
 
 PATIENCE = 1.0  # seconds, for a block's fill
 
@@ -24,11 +24,6 @@ class Fill(NamedTuple):
     first_user: Work | None = None  # of a block
 
 
-def _launches(name: str) -> api.Function | None:
-    function = api.describe(name)
-    return function if function and function.name in (*LAUNCHES, "cuGraphLaunch") else None
-
-
 class Filling:
     """The first `poisoned` fills get the pattern, and the rest get zeros."""
 
@@ -39,13 +34,13 @@ class Filling:
         self.unfilled = 0  # blocks, and launches that went into a graph
         self._pattern, self._poisoned, self._shared = pattern, poisoned, rig.shared_memory()
         self._unused: dict[Block, int] = {}  # new blocks that no launch has had, with their fills
-        self._pointers, self._ours = Pointers(), threading.local()
+        self._pointers = Pointers()
 
     def __call__(self, function: Callable[[], Any]) -> Any:
         import cupy
 
         cupy.cuda.Device().synchronize()
-        with cupti.subscribed(_launches, self._launching), pools.heard_by(self._hear_of):
+        with cupti.subscribed(self._select), pools.heard_by(self._hear_of):
             result = function()
         cupy.cuda.Device().synchronize()
         return on_host(result)
@@ -54,26 +49,25 @@ class Filling:
         self.fills.append(fill)
         return self._pattern if len(self.fills) <= self._poisoned else 0
 
-    def _launching(self, function: api.Function, data: cupti.CallbackData) -> None:
-        if data.returning or getattr(self._ours, "busy", False):
-            return
+    def _select(self, name: str) -> cupti.Handler | None:
+        if (function := api.describe(name)) and function.name in (*LAUNCHES, "cuGraphLaunch"):
+            return partial(self._launching, function)
+        return None
+
+    def _launching(self, function: api.Function, data: cupti.CallbackData) -> cupti.Around:
         pools.attach()
         stream, is_a_kernel = stream_handle(function, data), function.name in LAUNCHES
         if stream != LEGACY and driver.capture_of(stream):
             self.unfilled += 1  # a fill would stay in the program's graph
             return
-        work = Work(
-            data.symbol.decode() if is_a_kernel else function.name, *python_line(data.caller)
-        )
+        work = work_at(data.caller, data.symbol.decode() if is_a_kernel else function.name)
         if self._unused and is_a_kernel:
             self._note_users(
                 work, [p.address for p in self._pointers.of(function.name, data) or ()]
             )
-        self._ours.busy = True
-        try:
+        with cupti.unheard():
             self._fill_shared(self._word(Fill("shared", work)), stream)
-        finally:
-            self._ours.busy = False
+        yield
 
     def _note_users(self, work: Work, addresses: list[int]) -> None:
         for block, n in list(self._unused.items()):
@@ -91,11 +85,13 @@ class Filling:
         if cupti.driver().cuLaunchKernel(kernel, *shape, handle, arguments, None):
             raise CouldNotCheck("the fill was not launched; only the current GPU can be poisoned")
 
-    def _hear_of(self, action: Literal["allocate", "free"], block: Block, site: Work) -> None:
-        if action == "free":
+    def _hear_of(self, call: Call, current_stream: Callable[[], int]) -> None:
+        block, site = call.block, call.work
+        assert block and site
+        if call.action == "free":
             self._unused.pop(block, None)
             return
-        stream = pools.current_stream() or LEGACY
+        stream = current_stream() or LEGACY
         if not block.size or (stream != LEGACY and driver.capture_of(stream)):
             self.unfilled += 1
             return

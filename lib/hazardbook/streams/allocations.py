@@ -19,19 +19,22 @@ class _Map:
     def __init__(self) -> None:
         self.starts: list[int] = []
         self.owners: dict[int, Owner] = {}
-        self.newest: dict[int, Owner] = {}  # not yet sorted: most are freed before anyone asks
+        # Not yet sorted in, oldest first: most blocks are freed before anyone asks.
+        self._news: dict[int, tuple[Call, int]] = {}
 
-    def sort(self) -> None:
-        newest, self.newest = self.newest, {}
-        for address, owner in newest.items():
-            self._clear(owner.block)  # whatever was there has been freed unseen
-            insort(self.starts, address)
-            self.owners[address] = owner
+    def note(self, address: int, call: Call, time: int) -> None:
+        was_new = self._news.pop(address, None)
+        if call.action == "allocate" or not was_new or address in self.owners:
+            self._news[address] = call, time
 
-    def remove(self, block: Block) -> None:
-        if not block.pooled or self.newest.pop(block.address, None) is None:
-            self.sort()
-            self._clear(block)
+    def _sort(self) -> None:
+        for address in list(self._news):
+            call, time = self._news.pop(address, (None, 0))
+            if call and call.block and call.work:
+                self._clear(call.block)  # for an allocation, what was there has been freed unseen
+                if call.action == "allocate":
+                    insort(self.starts, address)
+                    self.owners[address] = Owner(call.block, call.work, time)
 
     def _clear(self, block: Block) -> None:
         first = bisect_left(self.starts, block.address)
@@ -41,7 +44,7 @@ class _Map:
         del self.starts[first:last]
 
     def at(self, address: int, segment: int) -> Owner | None:
-        self.sort()
+        self._sort()
         if not (n := bisect_right(self.starts, address)) or self.starts[n - 1] < segment:
             return None
         owner = self.owners[self.starts[n - 1]]
@@ -49,18 +52,17 @@ class _Map:
 
 
 class Allocations:
+    """Any thread may tell it of a block at any time, but only one at a time may ask."""
+
     def __init__(self) -> None:
         self._driver, self._pools = _Map(), _Map()
 
     def follow(self, call: Call, time: int = 0) -> None:
         if block := call.block:
-            if call.action == "allocate" and call.work:
-                blocks = self._pools if block.pooled else self._driver
-                blocks.newest[block.address] = Owner(block, call.work, time)
-            else:
-                self._pools.remove(block)
-                if not block.pooled:
-                    self._driver.remove(block)
+            if block.pooled or call.action == "free":
+                self._pools.note(block.address, call, time)
+            if not block.pooled:
+                self._driver.note(block.address, call, time)
 
     def owner(self, address: int, segment: int) -> Owner | None:
         return self._pools.at(address, segment) or self._driver.at(address, segment)

@@ -13,6 +13,7 @@ Action = Literal[
     "wait device",
     "sync event",
     "pool's query",  # it succeeded, which orders the pool's reuse of memory and nothing else
+    "call back",  # a host function is queued, and may tell the host how far the stream has come
     "forget",
     "destroy stream",
     "allocate",

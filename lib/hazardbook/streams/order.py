@@ -6,17 +6,18 @@ from the clocks, so that they stay small however many streams there have been.
 
 A clock also says when each host thread last added to it. That shows whether one thread's wait came
 before another's launch. Threads that order themselves in other ways, by a lock or a queue, are
-not seen to.
+not seen to. Nor is a thread that waits to hear from a host function, as JAX's do.
 """
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hazardbook.streams.events import Call, Stream
+from hazardbook.streams.events import NO_STREAM, Call, Stream
 
 Clock = dict[Stream | int, int]  # an int is a host thread
 Relation = Literal["ordered", "by another thread", "by a pool", "unordered"]
+_Wait = tuple[int, int, int]  # how far it reached, its thread and its time
 WAITS_KEPT = 64  # for each stream. Work from before them counts as ordered
 
 
@@ -25,17 +26,12 @@ class Place(NamedTuple):
     number: int
 
 
-class _Wait(NamedTuple):
-    reached: int
-    thread: int
-    time: int
-
-
 @dataclass
 class _Context:
     legacy: Stream
     everything: Clock = field(default_factory=dict)
-    blocking: Clock = field(default_factory=dict)  # what the legacy stream has yet to wait for
+    # The tails of the blocking streams that have moved since the legacy stream last did.
+    blocking: dict[Stream, Clock] = field(default_factory=dict)
     awaited: Clock = field(default_factory=dict)  # by every stream
 
 
@@ -47,6 +43,7 @@ class Order:
         self._counts: defaultdict[Stream, int] = defaultdict(int)
         self._over: Clock = {}  # what any thread has waited for
         self._polled: Clock = {}  # and what a pool has seen to be over
+        self._told: Clock = {}  # and what a host function may have told the host of
         self._waits: defaultdict[Stream, deque[_Wait]] = defaultdict(
             lambda: deque(maxlen=WAITS_KEPT)
         )
@@ -56,8 +53,6 @@ class Order:
 
     def follow(self, call: Call) -> None:
         self.time += 1
-        if call.block:
-            return
         action, stream, event = call.action, call.stream, call.event
         if not (context := self._contexts.get(stream.context)):
             context = self._contexts[stream.context] = _Context(Stream(stream.context, 0, "legacy"))
@@ -65,53 +60,57 @@ class Order:
             self._queue(call, context)
         elif action == "mark":
             self._events[event] = self._behind(stream, context, self._tails[stream].copy())
+        elif action == "sync event":
+            self._wait(self._events.get(event, {}), call.thread)
         elif action == "mark device":
             self._events[event] = {}
             self._join(self._events[event], context.everything)
         elif action == "wait device":
             self._join(context.awaited, self._events.get(event, {}))
             self._join(context.everything, context.awaited)
-        elif action == "sync event":
-            self._wait(self._events.get(event, {}), call.thread)
         elif action == "pool's query":
             self._join(self._polled, self._events.get(event, {}))
+        elif action == "call back":
+            self._join(self._told, self._behind(stream, context, self._tails[stream].copy()))
         elif action == "forget":
             self._events.pop(event, None)
         elif action == "destroy stream":
             self._tails.pop(stream, None)
+            self._join(context.blocking.setdefault(NO_STREAM, {}), context.blocking.pop(stream, {}))
 
     def count(self, stream: Stream) -> int:
         return self._counts[stream]
-
-    def newest(self, stream: Stream) -> Place:
-        return Place(stream, self._counts[stream])
 
     def awaited(self, stream: Stream, other: Stream) -> int:
         """How much of `other` is over before the newest work of `stream`, if any wait counts."""
         tail = self._tails[stream]
         return max(tail.get(other, 0), self._over.get(other, 0), self._polled.get(other, 0))
 
-    def is_over(self, place: Place) -> bool:
-        return place.number <= self._over.get(place.stream, 0)
+    def is_over(self, stream: Stream, number: int) -> bool:
+        return number <= self._over.get(stream, 0)
+
+    def may_be_told(self, place: Place) -> bool:
+        return place.number <= self._told.get(place.stream, 0)
 
     def relation(self, earlier: Place, stream: Stream) -> Relation:
         """To the newest work of `stream`."""
         tail = self._tails[stream]
         if earlier.number <= tail.get(earlier.stream, 0):
             return "ordered"
-        if not self.is_over(earlier):
+        if not self.is_over(*earlier):
             is_polled = earlier.number <= self._polled.get(earlier.stream, 0)
             return "by a pool" if is_polled else "unordered"
         waits = self._waits[earlier.stream]
-        is_old = len(waits) == WAITS_KEPT and earlier.number <= waits[0].reached
-        known = (w.reached >= earlier.number and w.time < tail.get(w.thread, 0) for w in waits)
+        is_old = len(waits) == WAITS_KEPT and earlier.number <= waits[0][0]
+        known = (n >= earlier.number and time < tail.get(by, 0) for n, by, time in reversed(waits))
         return "ordered" if is_old or any(known) else "by another thread"
 
     def _behind(self, stream: Stream, context: _Context, clock: Clock) -> Clock:
         """With what the default stream's rules put first."""
-        if stream.kind == "legacy" and context.blocking:
-            self._join(clock, context.blocking)
-        elif stream.kind == "blocking":
+        if stream.kind == "legacy":
+            for tail in context.blocking.values():
+                self._join(clock, tail)
+        elif stream.kind == "blocking" and stream not in context.blocking:
             self._join(clock, self._tails[context.legacy])
         if context.awaited:
             self._join(clock, context.awaited)
@@ -127,20 +126,20 @@ class Order:
             self._join(tail, self._events.get(call.event, {}))
             self._join(context.everything, tail)
         else:
-            self._counts[stream] += 1
-            tail[stream] = context.everything[stream] = self._counts[stream]
+            count = self._counts[stream] + 1
+            self._counts[stream] = tail[stream] = context.everything[stream] = count
         if stream.kind == "legacy":
             context.blocking.clear()
         elif stream.kind == "blocking":
-            self._join(context.blocking, tail)
+            context.blocking[stream] = tail
 
     def _wait(self, clock: Clock, thread: int) -> None:
         for stream, count in clock.items():
             if isinstance(stream, Stream):
-                self._over[stream] = max(count, self._over.get(stream, 0))
                 waits = self._waits[stream]
                 if not waits or waits[-1][:2] != (count, thread):
-                    waits.append(_Wait(count, thread, self.time))
+                    waits.append((count, thread, self.time))
+                    self._over[stream] = max(count, self._over.get(stream, 0))
 
     def _join(self, clock: Clock, other: Clock) -> None:
         for key, count in list(other.items()):

@@ -1,22 +1,22 @@
 """`stress()`: rerun a function with each of its streams held back in turn."""
 
 import ctypes
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hazardbook.comparing import close, on_host
 from hazardbook.errors import CouldNotCheck
 from hazardbook.streams.capture import api, cupti
 from hazardbook.streams.capture.decode import Decoder, stream_handle
-from hazardbook.streams.capture.driver import beside_captures
+from hazardbook.streams.capture.driver import unnoticed
 from hazardbook.streams.events import Stream
 
 LONGEST_DELAY_MS = 100
 LONGER = 5  # times the delay, for a second try after a pause of the host's
+TRIAL_MS = (2, 20, 100)  # delays to be overtaken. A pause of the host's can spoil any one
 EVERY = "every stream"
 
 
@@ -91,7 +91,32 @@ def stress(
         return run
 
     runs += map(delaying, plain.streams.values())
-    return Stressed(expected, runs, delaying(EVERY) if together else None)
+    stressed = Stressed(expected, runs, delaying(EVERY) if together else None)
+    if not stressed.races and len(plain.streams) > 1 and not any(map(_can_overtake, TRIAL_MS)):
+        raise CouldNotCheck(
+            "no stream can overtake a delayed one here: is CUDA_DEVICE_MAX_CONNECTIONS set to 1?"
+        )
+    return stressed
+
+
+def _can_overtake(delay_ms: float) -> bool:
+    """Streams that share a hardware queue cannot: work that waits holds up all behind it."""
+    import cupy
+
+    from hazardbook.gpu import rig
+
+    with (
+        cupy.cuda.Stream(non_blocking=True) as delayed,
+        cupy.cuda.Stream(non_blocking=True) as free,
+    ):
+        with delayed:
+            rig.delay(delay_ms)
+            rig.delay(0)
+        rig.delay(0)
+        free.synchronize()
+        overtook = not delayed.done
+        delayed.synchronize()
+    return overtook
 
 
 class _Rerun:
@@ -112,7 +137,6 @@ class _Rerun:
         self._poisoner = cupy.cuda.Stream(non_blocking=True)
         self._gate = cupy.cuda.Stream(non_blocking=True) if delayed == EVERY else None
         self._decoder = Decoder(lambda _: None)
-        self._ours = threading.local()
 
     def __call__(self, function: Callable[[], Any]) -> Any:
         import cupy
@@ -120,47 +144,42 @@ class _Rerun:
         # Reused memory would still hold the right answer from the last run, and hide the race.
         pool = cupy.cuda.MemoryPool(self._poisoned_memory)
         cupy.cuda.Device().synchronize()
-        with cupy.cuda.using_allocator(pool.malloc), cupti.subscribed(api.describe, self._handle):
+        with cupy.cuda.using_allocator(pool.malloc), cupti.subscribed(self._select):
             result = function()
         cupy.cuda.Device().synchronize()
         return on_host(result)
-
-    @contextmanager
-    def _unobserved(self) -> Iterator[None]:
-        self._ours.busy = True
-        try:
-            yield
-        finally:
-            self._ours.busy = False
 
     def _poisoned_memory(self, size: int) -> Any:
         import cupy
 
         memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-        with self._unobserved():
+        with cupti.unheard():
             memory.memset_async(0xFF, size, self._poisoner)  # NaN as a float, -1 as an integer
             self._poisoner.synchronize()
         return memory
 
-    def _handle(self, function: api.Function, data: cupti.CallbackData) -> None:
-        if getattr(self._ours, "busy", False):
-            return
-        if data.returning:
-            self._decoder.handle(function, data)  # so that it knows of captures and dead streams
-            if self._is_holding and _may_wait(function):
-                self._is_holding = not self._has_run_out()
-        elif function.effect == "work" and (stream := self._decoder.stream(function, data)):
+    def _select(self, name: str) -> cupti.Handler | None:
+        if (function := api.describe(name)) and (function.effect == "work" or _may_wait(function)):
+            return partial(self._handle, function)
+        return self._decoder.select(name)  # so that it knows of captures and dead streams
+
+    def _handle(self, function: api.Function, data: cupti.CallbackData) -> cupti.Around:
+        handle = stream_handle(function, data)
+        if function.effect == "work" and (stream := self._decoder.stream(handle, data.context)):
             if stream not in self.streams:
                 number = 1 + sum(other.kind == stream.kind for other in self.streams)
                 self.streams[stream] = stream.kind + f" {number}" * (stream.kind != "legacy")
             if self._delayed in (self.streams[stream], EVERY):
-                with self._unobserved():
-                    self._hold(ctypes.c_void_p(stream_handle(function, data)))
+                with cupti.unheard():
+                    self._hold(ctypes.c_void_p(handle))
             elif self._is_holding:
                 self.late += self._has_run_out()
+        yield
+        if self._is_holding and _may_wait(function):
+            self._is_holding = not self._has_run_out()
 
     def _has_run_out(self) -> bool:
-        with self._unobserved(), beside_captures():
+        with unnoticed():
             return bool(self._delay_over.done)
 
     def _hold(self, stream: ctypes.c_void_p) -> None:

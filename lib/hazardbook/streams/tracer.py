@@ -87,6 +87,12 @@ class Trace:
         return report.of_data(self.work, *found, self.not_followed)
 
     def _follow(self, call: Call) -> None:
+        if block := call.block:
+            self._graphs.hear_of(call, block)
+            self._allocations.follow(call, self._order.time)
+            if not block.pooled:
+                self._races.forget(block)
+            return
         self._order.follow(call)
         action, work = call.action, call.work
         if work and action == "work":
@@ -96,13 +102,10 @@ class Trace:
                 self._graphs.launch(call.event, work)
         elif work and action == "not followed":
             self._not_followed[work.name] += 1
-        elif self._follows_data:
+        elif action in ("begin capture", "capture", "end capture"):
             self._graphs.follow(call, self._order.time)
-            self._allocations.follow(call, self._order.time)
-            if call.block and not call.block.pooled:
-                self._races.forget(call.block)
-        if work and call.accesses and action != "capture":
-            self._races.add(call, work)
+        if call.accesses and action != "capture":
+            self._races.add(call)
 
 
 @contextmanager

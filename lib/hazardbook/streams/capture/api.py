@@ -43,11 +43,12 @@ def _work(stream: int | None, *names: str) -> dict[str, Function]:
 _WIDTHS = (8, 16, 32)
 # Its stream is in the configuration that its first argument points to.
 LAUNCH_EX = "cuLaunchKernelEx"
+HOST_FUNCTIONS = ("cuLaunchHostFunc", "cuStreamAddCallback")
 FUNCTIONS = {
     **_work(5, "cuLaunchKernel", "cuLaunchCooperativeKernel"),
     **_work(4, LAUNCH_EX),
     **_work(1, "cuGraphLaunch"),
-    **_work(0, "cuLaunchHostFunc", "cuLaunchHostFunc_v2", "cuStreamAddCallback"),
+    **_work(0, *HOST_FUNCTIONS, "cuLaunchHostFunc_v2"),
     **_work(None, "cuMemcpy", "cuMemcpy_v2"),
     **_work(None, "cuMemcpyPeer", "cuMemcpy3DPeer", "cuMemcpy2DUnaligned_v2"),
     **_work(None, *(f"cuMemcpy{way}_v2" for way in ("HtoD", "DtoH", "DtoD", "2D", "3D"))),

@@ -7,11 +7,10 @@ import _thread
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import FrameType
-from typing import TypeVar
 
 from hazardbook.errors import CouldNotCheck
 from hazardbook.gpu.machine import NO_CUDA, has_cuda_packages
@@ -19,12 +18,12 @@ from hazardbook.gpu.machine import NO_CUDA, has_cuda_packages
 DRIVER_API = 1
 ALREADY_SUBSCRIBED = 39
 LARGEST_ID = 2048
-T = TypeVar("T")
 
 
 class CallbackData(ctypes.Structure):
     """The head of CUpti_CallbackData."""
 
+    __slots__ = ("caller",)
     caller: FrameType | None  # ours: the Python that is making the call
     _fields_ = (
         ("returning", ctypes.c_int),
@@ -37,10 +36,25 @@ class CallbackData(ctypes.Structure):
     )
 
 
+# A handler runs up to its one `yield` as a call begins, and is sent the data of the call's return.
+Around = Generator[None, CallbackData, None]
+Handler = Callable[[CallbackData], Around]
+
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p)
 # Another thread can still be inside a callback after it is unsubscribed, so none is ever freed.
 _callbacks: list[object] = []
-_held = threading.local()
+
+
+class _Thread(threading.local):
+    is_held = is_unheard = False
+
+
+class _Begun(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[Around] = []  # the garbage collector can make one in the middle of another
+
+
+_this_thread = _Thread()
 
 
 @cache
@@ -75,22 +89,29 @@ def function_names() -> dict[int, str]:
 
 
 @contextmanager
-def subscribed(
-    select: Callable[[str], T | None], handle: Callable[[T, CallbackData], None]
-) -> Iterator[None]:
-    """Call `handle` before and after each driver function for which `select` returns something."""
+def subscribed(select: Callable[[str], Handler | None]) -> Iterator[None]:
+    """`select` is given the name of each driver function."""
     driver()
     selected = {n: chosen for n, name in function_names().items() if (chosen := select(name))}
     failures: list[Exception] = []
+    begun, data_at = _Begun(), CallbackData.from_address
 
     def callback(_user: int, _domain: int, number: int, address: int) -> None:
         # ctypes would swallow whatever is raised here.
         try:
-            data = CallbackData.from_address(address)
-            data.caller = sys._getframe().f_back
-            if not data.caller:
+            if not (caller := sys._getframe().f_back):
                 _keep_this_thread()
-            handle(selected[number], data)
+            if _this_thread.is_unheard or not (handler := selected.get(number)):
+                return
+            data, calls = data_at(address), begun.calls
+            data.caller = caller
+            if not data.returning:
+                calls.append(call := handler(data))
+                next(call, None)
+            elif calls:
+                calls.pop().send(data)
+        except StopIteration:
+            pass
         except KeyboardInterrupt:
             threading.Timer(0.01, _thread.interrupt_main).start()
         except Exception as failure:
@@ -110,10 +131,21 @@ def subscribed(
         raise CouldNotCheck(f"the tracer itself failed: {failures[0]!r}") from failures[0]
 
 
+@contextmanager
+def unheard() -> Iterator[None]:
+    """For calls of our own, which are not the program's."""
+    before, _this_thread.is_unheard = _this_thread.is_unheard, True
+    try:
+        yield
+    finally:
+        _this_thread.is_unheard = before
+
+
 def _keep_this_thread() -> None:
     """Python forgets a thread of C's after each callback, with its locals, unless it is held."""
-    if not hasattr(_held, "thread"):
-        _held.thread = ctypes.pythonapi.PyGILState_Ensure()
+    if not _this_thread.is_held:
+        ctypes.pythonapi.PyGILState_Ensure()
+        _this_thread.is_held = True
 
 
 def _check(status: int) -> None:

@@ -4,15 +4,15 @@ import ctypes
 import itertools
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache, partial
 
 from hazardbook.streams.capture import cupti, driver, native
-from hazardbook.streams.capture.api import LAUNCH_EX, Function, describe
-from hazardbook.streams.capture.cupti import CallbackData
+from hazardbook.streams.capture.api import HOST_FUNCTIONS, LAUNCH_EX, Function, describe
+from hazardbook.streams.capture.cupti import Around, CallbackData, Handler
 from hazardbook.streams.capture.driver import MEMORY_TYPE, PAGEABLE, PINNED
-from hazardbook.streams.capture.lines import python_line
-from hazardbook.streams.capture.pointers import BOXED, LINEAR, Pointers
-from hazardbook.streams.events import Action, Call, Stream, Work
+from hazardbook.streams.capture.lines import work_at
+from hazardbook.streams.capture.pointers import sides_of_a_copy
+from hazardbook.streams.events import NO_STREAM, Action, Call, Stream, Work
 
 LEGACY, PER_THREAD = 1, 2  # the driver's two special handles
 QUEUED: dict[str, Action] = {
@@ -26,7 +26,7 @@ QUEUED: dict[str, Action] = {
 
 
 @cache
-def select(name: str) -> Function | None:
+def _function(name: str) -> Function | None:
     """A function takes a stream if it has a twin for the per-thread default stream."""
     return describe(name, name.removesuffix("_ptsz") + "_ptsz" in cupti.function_names().values())
 
@@ -36,7 +36,6 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         self.number = next(self.numbers)  # an ident is used again
-        self.waits = False  # whether the call at hand waits for what was marked as it began
 
 
 class Decoder:
@@ -47,87 +46,115 @@ class Decoder:
         self._streams: dict[int, Stream] = {}
         self._serial = itertools.count(1)
         self._captures = 0
-        self._entry_points: dict[tuple[str, str, int], str] = {}
+        self._with_callers: dict[Work, Work] = {}
+        self._handlers: dict[str, Callable[[Function, CallbackData], Around]] = {
+            **dict.fromkeys(QUEUED, self._event),
+            **dict.fromkeys(("sync stream", "sync device", "free"), self._wait),
+            "work": self._work,
+            "begin capture": self._begin_capture,
+            "end capture": self._end_capture,
+            "destroy stream": self._destroy_stream,
+            "not followed": self._not_followed,
+        }
 
-    def handle(self, function: Function, data: CallbackData) -> None:
-        if not data.returning:
-            if function.effect != "work":
-                self._entering(function, data)
-        elif function.effect == "end capture":
-            self._captures = max(0, self._captures - 1)
-        elif not data.result[0]:
-            self._returned(function, data)
+    def select(self, name: str) -> Handler | None:
+        if (function := _function(name)) and (handler := self._handlers.get(function.effect)):
+            return partial(
+                self._call_back if function.name in HOST_FUNCTIONS else handler, function
+            )
+        return None
 
-    def stream(self, function: Function, data: CallbackData) -> Stream | None:
-        """The stream that a call names, or None if that stream is only capturing a graph."""
-        handle = stream_handle(function, data)
+    def stream(self, handle: int, context: int) -> Stream | None:
+        """None if it is only capturing a graph."""
         if handle == LEGACY:
-            return Stream(data.context, 0, "legacy")
+            return _legacy(context)
         if self._captures and driver.capture_of(handle):
             return None
         if handle == PER_THREAD:
-            return Stream(data.context, -self._thread.number, "blocking")
+            return Stream(context, -self._thread.number, "blocking")
         if handle not in self._streams:
             serial, blocks = next(self._serial), driver.is_blocking(handle)
             kind = "blocking" if blocks else "non-blocking"
-            self._streams[handle] = Stream(data.context, serial, kind)  # type: ignore[arg-type]
+            self._streams[handle] = Stream(context, serial, kind)  # type: ignore[arg-type]
         return self._streams[handle]
 
-    def _entering(self, function: Function, data: CallbackData) -> None:
-        """A wait covers what was queued when it began, whatever other threads add meanwhile."""
-        effect, thread = function.effect, self._thread
-        thread.waits = effect in ("sync stream", "sync device") or _free_waits(function, data)
-        if thread.waits and (stream := self.stream(function, data)):
-            action: Action = "mark" if effect == "sync stream" else "mark device"
-            self._log(Call(action, stream, None, -thread.number))
-        else:
-            thread.waits = False
+    def _work(self, function: Function, _data: CallbackData) -> Around:
+        data = yield
+        if not data.result[0] and (
+            stream := self.stream(stream_handle(function, data), data.context)
+        ):
+            work = self._named(function, data, stream)
+            self._ran(function, data, Call("work", stream, work, 0, self._thread.number))
 
-    def _returned(self, function: Function, data: CallbackData) -> None:
-        effect, thread = function.effect, self._thread
-        if effect == "begin capture":
-            self._captures += 1
-        elif effect == "destroy stream":  # its handle can come back with other flags
-            if gone := self._streams.pop(stream_handle(function, data), None):
-                self._log(Call("destroy stream", gone))
-        elif stream := self.stream(function, data):
-            if effect == "work":
-                self._run(function, data, stream)
-            elif effect == "not followed":
-                self._log(Call(effect, stream, Work(function.name, *python_line(data.caller))))
-            elif function.event is not None:
-                event = data.arguments[function.event]
-                action = "pool's query" if self._is_a_pools(function, data) else QUEUED[effect]
-                self._log(Call(action, stream, None, event, thread.number))
-            elif thread.waits:
-                self._log(Call("sync event", stream, None, -thread.number, thread.number))
+    def _named(self, function: Function, data: CallbackData, stream: Stream | None) -> Work:
+        symbol = "Kernel" in function.name and data.symbol
+        work = work_at(data.caller, symbol.decode() if symbol else function.name)
+        if not stream or stream.kind != "legacy":
+            return work
+        if work not in self._with_callers:  # too slow for every launch
+            self._with_callers[work] = work._replace(called=native.entry_point())
+        return self._with_callers[work]
 
-    def _run(self, function: Function, data: CallbackData, stream: Stream) -> None:
-        call, thread = self._call(function, data, stream), self._thread.number
+    def _ran(self, function: Function, data: CallbackData, call: Call) -> None:
         if not function.name.startswith("cuMemcpy"):
             return self._log(call)
-        wait = (
-            Call("mark", stream, None, -thread),
-            Call("sync event", stream, None, -thread, thread),
-        )
+        wait = _wait_for("mark", call.stream, call.thread)
         before, after = _copy_waits(function.name, data)
         for each in (*wait * before, call, *wait * after):
             self._log(each)
 
+    def _call_back(self, function: Function, data: CallbackData) -> Around:
+        """Logged first, since a thread that it wakes can get ahead of this one."""
+        if stream := self.stream(stream_handle(function, data), data.context):
+            self._log(Call("call back", stream))
+        yield from self._work(function, data)
+
+    def _wait(self, function: Function, data: CallbackData) -> Around:
+        wait = self._begin_wait(function, data)
+        if wait and not (yield).result[0]:
+            self._log(wait)
+
+    def _begin_wait(self, function: Function, data: CallbackData) -> Call | None:
+        """It covers what was queued by now, whatever other threads add. Returns its last event."""
+        if function.effect == "free" and not _free_waits(function, data):
+            return None
+        if not (stream := self.stream(stream_handle(function, data), data.context)):
+            return None
+        action = "mark" if function.effect == "sync stream" else "mark device"
+        mark, wait = _wait_for(action, stream, self._thread.number)
+        self._log(mark)
+        return wait
+
+    def _event(self, function: Function, _data: CallbackData) -> Around:
+        assert function.event is not None
+        data = yield
+        if not data.result[0] and (
+            stream := self.stream(stream_handle(function, data), data.context)
+        ):
+            event, thread = data.arguments[function.event], self._thread.number
+            action = "pool's query" if self._is_a_pools(function, data) else QUEUED[function.effect]
+            self._log(Call(action, stream, None, event, thread))
+
     def _is_a_pools(self, _function: Function, _data: CallbackData) -> bool:
         return False
 
-    def _call(self, function: Function, data: CallbackData, stream: Stream) -> Call:
-        return Call("work", stream, self._work(function, data, stream), 0, self._thread.number)
+    def _begin_capture(self, _function: Function, _data: CallbackData) -> Around:
+        if not (yield).result[0]:
+            self._captures += 1
 
-    def _work(self, function: Function, data: CallbackData, stream: Stream | None) -> Work:
-        name = data.symbol.decode() if "Kernel" in function.name and data.symbol else function.name
-        line = python_line(data.caller)
-        if not stream or stream.kind != "legacy":
-            return Work(name, *line)
-        if (key := (name, *line)) not in self._entry_points:  # too slow for every launch
-            self._entry_points[key] = native.entry_point()
-        return Work(*key, self._entry_points[key])
+    def _end_capture(self, _function: Function, _data: CallbackData) -> Around:
+        yield
+        self._captures = max(0, self._captures - 1)
+
+    def _destroy_stream(self, function: Function, data: CallbackData) -> Around:
+        """Its handle can come back with other flags, and on another thread at once."""
+        gone = self._streams.pop(stream_handle(function, data), None)
+        if gone and not (yield).result[0]:
+            self._log(Call("destroy stream", gone))
+
+    def _not_followed(self, function: Function, _data: CallbackData) -> Around:
+        if not (data := (yield)).result[0]:
+            self._log(Call("not followed", NO_STREAM, work_at(data.caller, function.name)))
 
 
 def stream_handle(function: Function, data: CallbackData) -> int:
@@ -138,6 +165,16 @@ def stream_handle(function: Function, data: CallbackData) -> int:
     else:
         handle = data.arguments[function.stream]
     return handle or (PER_THREAD if function.per_thread else LEGACY)
+
+
+@cache
+def _legacy(context: int) -> Stream:
+    return Stream(context, 0, "legacy")
+
+
+@lru_cache
+def _wait_for(mark: Action, stream: Stream, thread: int) -> tuple[Call, Call]:
+    return Call(mark, stream, None, -thread), Call("sync event", stream, None, -thread, thread)
 
 
 def _free_waits(function: Function, data: CallbackData) -> bool:
@@ -151,12 +188,9 @@ def _copy_waits(name: str, data: CallbackData) -> tuple[bool, bool]:
 
     See "API synchronization behavior" in CUDA's manuals.
     """
-    if LINEAR.fullmatch(name):
-        to, of = data.arguments[:2]
-    elif BOXED.fullmatch(name):
-        to, of = (pointer.address for pointer in Pointers().of(name, data) or ())
-    else:
+    if not (sides := sides_of_a_copy(name, data)):
         return name == "cuMemcpyHtoA", name == "cuMemcpyAtoH"
+    to, of = sides
     target = _memory_type(to)
     if name.endswith("Async"):
         return False, target == PAGEABLE

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import NamedTuple
 
-from hazardbook.streams.capture.cupti import driver
+from hazardbook.streams.capture.cupti import driver, unheard
 
 NON_BLOCKING, RELAXED, NOT_READY = 1, 2, 600
 MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL, RANGE_START, POOL = 2, 8, 9, 11, 17
@@ -62,12 +62,13 @@ def is_idle(stream: int, within: float) -> bool:
 
 
 @contextmanager
-def beside_captures() -> Iterator[None]:
-    """In this block, our calls do not spoil another stream's capture."""
+def unnoticed() -> Iterator[None]:
+    """In this block our calls are not heard, and do not spoil another stream's capture."""
     mode = c_int(RELAXED)
     driver().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:
-        yield
+        with unheard():
+            yield
     finally:
         driver().cuThreadExchangeStreamCaptureMode(byref(mode))
 

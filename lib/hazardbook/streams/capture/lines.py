@@ -1,21 +1,32 @@
 """The Python line that a driver call came from."""
 
-from functools import cache
-from types import FrameType
+from types import CodeType, FrameType
+
+from hazardbook.streams.events import Work
 
 # A line inside one of these tells the reader nothing, so the line that called it is reported.
-GO_BETWEENS = {"cuda", "cupy", "cupy_backends", "cupyx", "hazardbook", "numba", "torch"}
+GO_BETWEENS = {"cuda", "cupy", "cupy_backends", "cupyx", "hazardbook", "jax", "numba", "torch"}
 ALLOCATOR = "malloc"  # likewise for a function of this name, such as GPU4PySCF gives to CuPy
+SITES_KEPT = 2**14
+# Code is slow to hash, and so is known by its id. It is held so that no other can take that id.
+_sites: dict[tuple[int, int, str], tuple[Work | None, CodeType]] = {}
 
 
-def python_line(frame: FrameType | None) -> tuple[str, int]:
-    while frame and (
-        _is_go_between(frame.f_globals.get("__name__", "")) or frame.f_code.co_name == ALLOCATOR
-    ):
+def work_at(frame: FrameType | None, name: str = "") -> Work:
+    while frame:
+        key = id(frame.f_code), frame.f_lasti, name
+        if not (site := _sites.get(key)):
+            if len(_sites) >= SITES_KEPT:
+                _sites.clear()
+            site = _sites[key] = _own_line(frame, name), frame.f_code
+        if site[0]:
+            return site[0]
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<no Python line>", 0)
+    return Work(name, "<no Python line>", 0)
 
 
-@cache
-def _is_go_between(module: str) -> bool:
-    return module.partition(".")[0] in GO_BETWEENS
+def _own_line(frame: FrameType, name: str) -> Work | None:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    if package in GO_BETWEENS or frame.f_code.co_name == ALLOCATOR:
+        return None
+    return Work(name, frame.f_code.co_filename, frame.f_lineno)

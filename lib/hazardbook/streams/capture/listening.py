@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from hazardbook.streams.capture import cupti, pools
 from hazardbook.streams.capture.data import DataDecoder
-from hazardbook.streams.capture.decode import Decoder, select
+from hazardbook.streams.capture.decode import Decoder
 from hazardbook.streams.events import Call
 
 
@@ -13,9 +13,9 @@ from hazardbook.streams.events import Call
 def listening(log: Callable[[Call], None], data: bool) -> Iterator[None]:
     """`log` is called from whichever thread made the call."""
     if not data:
-        with cupti.subscribed(select, Decoder(log).handle):
+        with cupti.subscribed(Decoder(log).select):
             yield
         return
     decoder = DataDecoder(log)
-    with cupti.subscribed(select, decoder.handle), pools.heard_by(decoder.hear_of):
+    with cupti.subscribed(decoder.select), pools.heard_by(decoder.hear_of):
         yield

@@ -4,7 +4,6 @@ import math
 import re
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 ADDRESSES = range(2**32, 2**57)  # nothing else is worth asking the driver about
@@ -12,9 +11,10 @@ CUPYS_OWN = b"cupy_"
 # These touch only the elements that an index or a mask picks: of their first array, and of any.
 GATHERS, SCATTERS = b"cupy_take", re.compile(rb"cupy_(scatter_|put|\w+_where_)")
 
-# These write their last array and no other: the ufuncs with one result, and a few more.
+# These write their last array and no other: the ufuncs, and a few more. Or else their last two.
+TWO_OUTPUTS = re.compile(rb"cupy_(divmod|frexp|modf)__")
 ONE_OUTPUT = re.compile(
-    rb"cupy_(?!divmod|frexp|modf)\w+?__|cupy_(fill|take|getitem_mask|nonzero_kernel|scan_naive"
+    rb"cupy_\w+?__|cupy_(fill|take|getitem_mask|nonzero_kernel|scan_naive"
     rb"|scan_btree|concatenate|searchsorted_kernel|prepare_array_indexing)$"
 )
 
@@ -26,6 +26,7 @@ class Parameter(NamedTuple):
     offset: int
     words: struct.Struct
     writes: bool | None = None
+    picked: bool = False  # as for an Access
 
 
 class Pointer(NamedTuple):
@@ -40,25 +41,28 @@ class Pointer(NamedTuple):
 
 def wide_ones(layout: list[tuple[int, int]], kernel: bytes) -> list[Parameter]:
     """`layout` has the offset and size of each of a kernel's parameters."""
+    scatters, gathers = bool(SCATTERS.match(kernel)), kernel.startswith(GATHERS)
     found = [
-        Parameter(n, offset, struct.Struct(f"{size // 8}q"))
+        Parameter(n, offset, struct.Struct(f"{size // 8}q"), None, scatters or (gathers and not n))
         for n, (offset, size) in enumerate(layout)
         if size >= 8 and offset % 8 == 0
     ]
-    if not ONE_OUTPUT.match(kernel) or SCATTERS.match(kernel):
+    if not ONE_OUTPUT.match(kernel) or scatters:
         return found
     arrays = [each for each in found if each.words.size % 16 == 0]
-    return [each._replace(writes=each is arrays[-1]) for each in arrays]
+    outputs = arrays[-2:] if TWO_OUTPUTS.match(kernel) else arrays[-1:]
+    return [each._replace(writes=each in outputs) for each in arrays]
 
 
-@lru_cache(1024)  # a pool hands out the same few blocks again and again
 def in_a_parameter(
-    words: tuple[int, ...], offset: int, kernel: bytes, writes: bool | None = None
+    words: Sequence[int],
+    offset: int,
+    kernel: bytes,
+    writes: bool | None = None,
+    picked: bool = False,
 ) -> Sequence[Pointer]:
     if words[0] in ADDRESSES and (array := _cupy_array(words, offset, kernel, writes)):
-        if (kernel.startswith(GATHERS) and not offset) or SCATTERS.match(kernel):
-            array = array._replace(picked=True)
-        return [array] if words[1] else []
+        return [array._replace(picked=True) if picked else array] if words[1] else []
     if not (found := [n for n, word in enumerate(words) if word in ADDRESSES]):
         return ()
     unset = _may_be_unset(kernel, len(words))
@@ -79,11 +83,6 @@ def _cupy_array(
     words: Sequence[int], offset: int, kernel: bytes, writes: bool | None
 ) -> Pointer | None:
     """CuPy passes an array as its pointer, its size, its shape and its strides."""
-    if len(words) == 4 and words[1] == words[2] > 1 and words[3] > 0:  # the usual case, quickly
-        address, count, _, stride = words
-        return Pointer(
-            address, writes, (address, address + stride * (count - 1) + 1), stride, offset
-        )
     axes, odd = divmod(len(words) - 2, 2)
     if odd or math.prod(shape := words[2 : 2 + axes]) != words[1]:
         return None

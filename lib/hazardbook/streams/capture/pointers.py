@@ -4,11 +4,11 @@ import ctypes
 import re
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hazardbook.streams.capture import driver
-from hazardbook.streams.capture.api import LAUNCH_EX
+from hazardbook.streams.capture.api import HOST_FUNCTIONS, LAUNCH_EX
 from hazardbook.streams.capture.cupti import CallbackData
 from hazardbook.streams.capture.parameters import Parameter, Pointer, in_a_parameter, wide_ones
 
@@ -20,31 +20,41 @@ LAUNCHES = {
     "cuLaunchCooperativeKernel": (0, 6, 0),
     LAUNCH_EX: (1, 2, 3),
 }
-LINEAR = re.compile(r"cuMemcpy(HtoD|DtoH|DtoD|WithAttributes)?(Async)?")
+LINEAR = {
+    f"cuMemcpy{way}{when}"
+    for way in ("", "HtoD", "DtoH", "DtoD", "WithAttributes")
+    for when in ("", "Async")
+}
 MEMSET = re.compile(r"cuMemsetD(2D)?(\d+)(Async)?")
 BOXED = re.compile(r"cuMemcpy([23])D(Unaligned|Async)?")
 HOST, ARRAY = 1, 3  # kinds of memory in a 2D or 3D copy
-HOST_FUNCTIONS = ("cuLaunchHostFunc", "cuStreamAddCallback")
-_MEMORY = (ctypes.c_char * sys.maxsize).from_address(0)  # so that an address is an offset
+MEMORY = (ctypes.c_char * sys.maxsize).from_address(0)  # so that an address is an offset
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     """Of a kernel's parameters."""
 
     places: struct.Struct  # the list of where each is
     wide: list[Parameter]
+    is_flat: bool  # whether none is wider than a CuPy array of one axis
+
+
+class _Layouts(dict[Kernel, Layout | None]):
+    def __missing__(self, kernel: Kernel) -> Layout | None:
+        self[kernel] = layout = _layout(*kernel)
+        return layout
 
 
 class Pointers:
     def __init__(self) -> None:
-        self._layouts: dict[Kernel, _Layout | None] = {}
+        self.layouts = _Layouts()
 
     def of(self, name: str, data: CallbackData) -> list[Pointer] | None:
         """None for work whose arguments are not understood."""
         given = data.arguments
         if name in LAUNCHES:
             return self._of_a_launch(LAUNCHES[name], data)
-        if LINEAR.fullmatch(name):
+        if name in LINEAR:
             return [_box(given[0], True, given[2]), _box(given[1], False, given[2])]
         if name in ("cuMemcpyPeer", "cuMemcpyPeerAsync"):
             return [_box(given[0], True, given[4]), _box(given[2], False, given[4])]
@@ -59,28 +69,38 @@ class Pointers:
 
     def _of_a_launch(self, slots: tuple[int, int, int], data: CallbackData) -> list[Pointer] | None:
         given, symbol = data.arguments, data.symbol
-        if (kernel := (given[slots[0]], symbol)) not in self._layouts:
-            self._layouts[kernel] = _layout(*kernel)
-        if not (layout := self._layouts[kernel]) or not layout.wide:
+        if not (layout := self.layouts[given[slots[0]], symbol]) or not layout.wide:
             return layout and []
         if listed := given[slots[1]]:
-            places: Any = layout.places.unpack_from(_MEMORY, listed)
+            places: Any = layout.places.unpack_from(MEMORY, listed)
         elif slots[2] and (buffer := _packed(given[slots[2]])):
-            places = {n: buffer + offset for n, offset, _, _ in layout.wide}
+            places = {each.number: buffer + each.offset for each in layout.wide}
         else:
             return None
         found: list[Pointer] = []
-        for n, offset, words, writes in layout.wide:
-            found += in_a_parameter(words.unpack_from(_MEMORY, places[n]), offset, symbol, writes)
+        for n, offset, words, writes, picked in layout.wide:
+            held = words.unpack_from(MEMORY, places[n])
+            found += in_a_parameter(held, offset, symbol, writes, picked)
         if found and (output := found[-1]).writes:  # an input that is also the output adds nothing
             return [each for each in found if each.writes or each[2:4] != output[2:4]]
         return found
 
 
-def _layout(handle: int, symbol: bytes) -> _Layout | None:
+def sides_of_a_copy(name: str, data: CallbackData) -> Sequence[int]:
+    """Its target and its source, if they are addresses."""
+    if name in LINEAR:
+        return data.arguments[0], data.arguments[1]
+    if found := BOXED.fullmatch(name):
+        return [side.address for side in _of_a_boxed_copy(int(found[1]), data.arguments[0])]
+    return ()
+
+
+def _layout(handle: int, symbol: bytes) -> Layout | None:
     if (parameters := driver.parameters(handle)) is None:
         return None
-    return _Layout(struct.Struct(f"{len(parameters)}q"), wide_ones(parameters, symbol))
+    wide = wide_ones(parameters, symbol)
+    is_flat = all(each.words.size <= 32 for each in wide)
+    return Layout(struct.Struct(f"{len(parameters)}q"), wide, is_flat)
 
 
 def _box(address: int, writes: bool, width: int, *rows: tuple[int, int]) -> Pointer:
@@ -118,4 +138,4 @@ def _packed(extra: int) -> int:
 
 
 def _words(address: int, count: int) -> tuple[Any, ...]:
-    return struct.unpack_from(f"{count}q", _MEMORY, address)
+    return struct.unpack_from(f"{count}q", MEMORY, address)

@@ -9,11 +9,11 @@ from types import CodeType, FrameType
 from typing import Any, Literal
 
 from hazardbook.streams.capture import native
-from hazardbook.streams.capture.lines import python_line
-from hazardbook.streams.events import Block, Work
+from hazardbook.streams.capture.lines import work_at
+from hazardbook.streams.events import NO_STREAM, Block, Call, Work
 
-Listener = Callable[[Literal["allocate", "free"], Block, Work], None]
-# A hook can be taken off only by its own thread, and PyTorch's never. So they stay, and tell this.
+Listener = Callable[[Call, Callable[[], int]], None]  # with a way to ask for the current stream
+# A hook can be taken off only by its own thread, and PyTorch's never. So they all tell this.
 listeners: list[Listener] = []
 _hooked = threading.local()
 _torch_hooks: list["_TorchHook"] = []
@@ -30,6 +30,8 @@ def heard_by(listener: Listener) -> Iterator[None]:
         yield
     finally:
         listeners.remove(listener)
+        if not listeners and (hook := vars(_hooked).pop("cupy", None)):
+            hook.__exit__()
 
 
 def is_asking(caller: FrameType | None) -> bool:
@@ -54,27 +56,29 @@ def attach() -> None:
         _torch_hooks.append(_TorchHook())
 
 
-def current_stream() -> int:
-    """That of the library whose block a listener is being told of."""
-    return int(_hooked.stream())
-
-
 def _tell(
     action: Literal["allocate", "free"], address: int, size: int, stream: Callable[[], int] = int
 ) -> None:
     for listener in listeners if address else ():
-        _hooked.stream, site = stream, Work("", *python_line(sys._getframe(1).f_back))
-        listener(action, Block(address, size, True), site)
+        listener(_event(action, address, size, work_at(sys._getframe(1).f_back)), stream)
+
+
+@lru_cache(1024)  # a line gets the same few blocks again and again
+def _event(action: Literal["allocate", "free"], address: int, size: int, site: Work) -> Call:
+    return Call(action, NO_STREAM, site, 0, 0, (), Block(address, size, True))
 
 
 def _cupy_hook() -> Any:
     from cupy.cuda import MemoryHook, get_current_stream
 
+    def stream() -> int:
+        return int(get_current_stream().ptr)
+
     class Hook(MemoryHook):  # type: ignore[misc]
         name = "hazardbook.streams"
 
         def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            _tell("allocate", mem_ptr, mem_size, lambda: get_current_stream().ptr)
+            _tell("allocate", mem_ptr, mem_size, stream)
 
         def free_preprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
             _tell("free", mem_ptr, mem_size)

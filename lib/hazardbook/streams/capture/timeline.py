@@ -17,7 +17,9 @@ RECORD = struct.Struct("16xQQ16xI52xP")
 _Pointer = ctypes.POINTER(ctypes.c_size_t)
 _Request = ctypes.CFUNCTYPE(None, _Pointer, _Pointer, _Pointer)
 _Complete = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 5)
-_alive: list[object] = []  # CUPTI keeps pointers to these
+NO_DRIVER_YET, NO_CONTEXT = 3, 201  # statuses of a program that has not used the GPU
+_callbacks: list[object] = []  # CUPTI keeps pointers to these
+_lent: dict[int, object] = {}  # and has these buffers, by address
 
 
 class Kernel(NamedTuple):
@@ -34,8 +36,9 @@ def timeline() -> Iterator[list[Kernel]]:
     kernels: list[Kernel] = []
 
     def request(address: Any, size: Any, most_records: Any) -> None:
-        _alive.append(buffer := ctypes.create_string_buffer(BUFFER_BYTES))
+        buffer = ctypes.create_string_buffer(BUFFER_BYTES)
         address[0], size[0], most_records[0] = ctypes.addressof(buffer), BUFFER_BYTES, 0
+        _lent[address[0]] = buffer
 
     def complete(_context: int, _stream: int, address: int, _size: int, filled: int) -> None:
         record = ctypes.c_void_p()
@@ -43,8 +46,9 @@ def timeline() -> Iterator[list[Kernel]]:
         while cupti.cuptiActivityGetNextRecord(*buffer, ctypes.byref(record)) == 0:
             start, end, stream, name = RECORD.unpack(ctypes.string_at(record, RECORD.size))
             kernels.append(Kernel(start, end, stream, ctypes.string_at(name).decode()))
+        del _lent[address]
 
-    _alive.extend(callbacks := (_Request(request), _Complete(complete)))
+    _callbacks.extend(callbacks := (_Request(request), _Complete(complete)))
     if cupti.cuptiActivityRegisterCallbacks(*callbacks) or cupti.cuptiActivityEnable(
         CONCURRENT_KERNEL
     ):
@@ -52,7 +56,9 @@ def timeline() -> Iterator[list[Kernel]]:
     try:
         yield kernels
     finally:
-        driver().cuCtxSynchronize()
+        status = driver().cuCtxSynchronize()
         cupti.cuptiActivityFlushAll(1)
         cupti.cuptiActivityDisable(CONCURRENT_KERNEL)
         kernels.sort()
+    if status not in (0, NO_DRIVER_YET, NO_CONTEXT):
+        raise CouldNotCheck(f"the GPU gave status {status}, so kernels may be missing")

@@ -1,6 +1,8 @@
 """Letting one stream run at a time. Every wait has a deadline, so that none can deadlock."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.decode import PER_THREAD
@@ -11,15 +13,27 @@ FOR_ITS_TURN, FOR_ITS_END, WHILE_OVERDUE = 1.0, 0.25, 0.02
 
 class Turns:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the garbage collector can make a call within a call
         self._overdue: set[int] = set()  # streams whose work has outlasted our patience
         self._running: tuple[int, int] | None = None  # the context and stream of unawaited work
 
     def take(self) -> bool:
-        return self._lock.acquire(timeout=FOR_ITS_END)
+        return self._lock.acquire(True, FOR_ITS_END)
 
     def end(self) -> None:
-        self._lock.release()
+        try:
+            self._lock.release()
+        except RuntimeError:  # the trace ended in the middle of another thread's call
+            return
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        has_turn = self.take()
+        try:
+            yield
+        finally:
+            if has_turn:
+                self.end()
 
     def patience(self, usual: float) -> float:
         return WHILE_OVERDUE if self._overdue else usual
@@ -36,7 +50,7 @@ class Turns:
     def finish(self, context: int) -> None:
         running, self._running = self._running, None
         if running and running[0] == context:
-            with driver.beside_captures():
+            with driver.unnoticed():
                 self.settles(running[1], FOR_ITS_TURN)
 
     def is_alone(self, context: int, stream: int) -> bool:

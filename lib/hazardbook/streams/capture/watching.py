@@ -1,11 +1,11 @@
 """Which of its pointers a kernel writes through. One stream runs at a time, to tell whose."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from hazardbook.streams.allocations import Allocations
-from hazardbook.streams.backlog import Backlog
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.parameters import Pointer
 from hazardbook.streams.capture.pointers import Kernel
@@ -14,8 +14,6 @@ from hazardbook.streams.capture.turns import FOR_ITS_END, WHILE_OVERDUE, Turns
 from hazardbook.streams.events import Access
 
 CHUNK_CELLS = 8  # a run of changes that is at least this long may be one chunk of many
-SMALL = 2**20  # bytes. Work on no more than this cannot build up a long queue
-SEGMENTS_KEPT = 4096
 _probes: dict[int, Probe] = {}  # by context
 _Located = tuple[Access, driver.Segment, Pointer]
 
@@ -33,35 +31,18 @@ class Watch:
 
 class Watcher:
     def __init__(self, turns: Turns) -> None:
-        self._allocations, self._turns = Allocations(), turns
-        self.blocks = Backlog(self._allocations.follow)
+        self.allocations, self._turns = Allocations(), turns
+        self._asking = threading.RLock()
         self._outputs: set[tuple[Kernel, int]] = set()  # parameters that were seen to be written
-        self._segments: dict[int, driver.Segment] = {}  # by pointer, until the driver frees one
 
     def accesses(self, pointers: list[Pointer]) -> list[Access]:
         """Of work that is not watched."""
         return [access for access, _, _ in self._located(pointers)]
 
-    def forget_segments(self) -> None:
-        self._segments.clear()
-
-    def known(self, pointers: list[Pointer]) -> tuple[Access, ...]:
-        """The accesses of small work that there is no need to watch. Of other work, none."""
-        found = []
-        for address, writes, bounds, step, _, _, picked in pointers:
-            if writes is None or not bounds or (end := bounds[1]) - (start := bounds[0]) > SMALL:
-                return ()
-            if segment := self._segments.get(address) or self._segment(address):
-                where = segment.on_the_host
-                found.append(
-                    Access(address, segment.start, start, end, writes, step, True, where, picked)
-                )
-        return tuple(found)
-
     def before(
         self, context: int, stream: int, kernel: Kernel, pointers: list[Pointer], has_turn: bool
     ) -> Watch:
-        with driver.beside_captures():
+        with driver.unnoticed():
             if context not in _probes:  # as early as can be: loading it waits for running kernels
                 _probes[context] = Probe()
             is_ready = has_turn and self._turns.is_alone(context, stream)
@@ -78,7 +59,7 @@ class Watcher:
             # Such a kernel may be waiting for the host, as those that hold a stream for timing do.
             hears_the_host = watch.kernel[1] and any(each.on_the_host for each in watch.accesses)
             patience = WHILE_OVERDUE if hears_the_host else FOR_ITS_END
-            with driver.beside_captures():
+            with driver.unnoticed():
                 if self._turns.settles(watch.stream, patience) and self._look(context, watch):
                     self._learn(watch, _probes[context].changes(list(watch.regions.values())))
         return tuple(watch.accesses)
@@ -96,17 +77,9 @@ class Watcher:
                 found.append((access, segment, pointer))
         return found
 
-    def _segment(self, address: int) -> driver.Segment | None:
-        """Host memory is not kept, since it is pinned and freed unheard."""
-        if (segment := driver.segment(address)) and segment.device is not None:
-            if len(self._segments) == SEGMENTS_KEPT:
-                self.forget_segments()
-            self._segments[address] = segment
-        return segment
-
     def _end(self, address: int, segment: driver.Segment) -> int:
-        with self.blocks.cleared():
-            return self._allocations.end(address, segment.start, segment.end)
+        with self._asking:
+            return self.allocations.end(address, segment.start, segment.end)
 
     def _look(self, context: int, watch: Watch) -> bool:
         regions, patience = list(watch.regions.values()), self._turns.patience(FOR_ITS_END)

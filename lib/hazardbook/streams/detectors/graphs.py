@@ -42,11 +42,12 @@ class Graphs:
                 owner = self._allocations.owner(access.pointer, access.segment)
                 began = self._capturing.get(call.event, 0)
                 self._hold(
-                    call.event, access.pointer, call.work, bool(owner and owner.time > began)
+                    call.event, access.pointer, call.work, bool(owner and owner.time >= began)
                 )
-        elif call.block and self._pointers:
-            for held in self._within(call.block):
-                self._change_hands(held, call, call.block.pooled)
+
+    def hear_of(self, call: Call, block: Block) -> None:
+        for held in self._within(block) if self._pointers else ():
+            self._change_hands(held, call, block.pooled)
 
     def launch(self, graph: int, work: Work) -> None:
         for held in self._by_graph.get(graph, ()):

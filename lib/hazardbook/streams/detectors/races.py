@@ -1,6 +1,6 @@
 """Unordered work on the same memory: a race, or a block that was handed out again too soon."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Literal, NamedTuple
 
 from hazardbook.streams.allocations import Allocations
@@ -9,10 +9,12 @@ from hazardbook.streams.events import Access, Block, Call, Stream, Work
 from hazardbook.streams.order import Order, Place, Relation
 
 ACCESSES_KEPT = 512  # for each stream, in each of the driver's allocations
+UNFILED_KEPT = 128
 NEARLY_ALL = 0.99  # the ends of a watched write are not known exactly
 UNKNOWN_EXTENT = "they use one allocation, and it is not known whether the same part of it"
 UNKNOWN_WRITES = "it was not seen whether one of them writes"
 OTHER_THREAD = "only another host thread's wait orders them"
+HOST_FUNCTION = "nothing orders them, unless the host waited to hear from a host function"
 
 
 class _Seen(NamedTuple):
@@ -29,20 +31,46 @@ class Races:
     def __init__(self, order: Order, allocations: Allocations, hazards: Hazards) -> None:
         self._order, self._allocations, self._hazards = order, allocations, hazards
         self._segments: defaultdict[int, dict[Stream, _History]] = defaultdict(dict)
+        # Most work comes after all before it, and is over before anything is compared with it.
+        self._unfiled = deque[tuple[Call, int, int]]()  # with its number and its time
+        self._forgotten_at: dict[int, int] = {}  # when, by segment
+        self._loose_ends: dict[Stream, int] = {}  # the newest work that no later work comes after
         self.legacy_lines: dict[tuple[str, int], bool | None] = {}  # whether each shares data
         self.forgotten = 0  # accesses that were dropped before the host had waited for them
 
     def forget(self, block: Block) -> None:
         """The driver sees to it that a new allocation of its own is not in use."""
         self._segments.pop(block.address, None)
+        if self._unfiled:
+            self._forgotten_at[block.address] = self._order.time
 
-    def add(self, call: Call, work: Work) -> None:
-        order, stream = self._order, call.stream
-        place = order.newest(stream)
+    def add(self, call: Call) -> None:
+        order, stream, ends, unfiled = self._order, call.stream, self._loose_ends, self._unfiled
+        ends.pop(stream, None)
+        while ends and order.relation(Place(*next(reversed(ends.items()))), stream) == "ordered":
+            ends.popitem()
+        may_race = bool(ends) or call.overtakes
+        ends[stream] = number = order.count(stream)
+        if may_race:
+            while unfiled:
+                self._file(*unfiled.popleft())
+            self._forgotten_at.clear()
+            return self._file(call, number, order.time, compared=True)
+        unfiled.append((call, number, order.time))
+        if len(unfiled) > UNFILED_KEPT:
+            oldest, number, time = unfiled.popleft()
+            if not order.is_over(oldest.stream, number):
+                self._file(oldest, number, time)
+
+    def _file(self, call: Call, number: int, time: int, compared: bool = False) -> None:
+        assert call.work
+        stream, work, place = call.stream, call.work, Place(call.stream, number)
         for access in call.accesses:
-            histories, seen = self._segments[access.segment], _Seen(access, work, place, order.time)
+            if time <= self._forgotten_at.get(access.segment, 0):
+                continue
+            histories, seen = self._segments[access.segment], _Seen(access, work, place, time)
             history = histories.setdefault(stream, {})
-            if len(histories) > 1:
+            if compared and len(histories) > 1:
                 for other in [other for other in histories if other != stream]:
                     self._compare(histories, other, seen)
             if call.overtakes:
@@ -50,7 +78,7 @@ class Races:
             history.pop(key := (access, work), None)
             history[key] = seen
             if len(history) > ACCESSES_KEPT:
-                self.forgotten += not order.is_over(history.pop(next(iter(history))).place)
+                self.forgotten += not self._order.is_over(*history.pop(next(iter(history))).place)
 
     def _overtake(self, history: _History, later: _Seen) -> None:
         for earlier in reversed(history.values()):
@@ -67,10 +95,13 @@ class Races:
                 self._hazards.add(Hazard("overlap", earlier.work, later.work, None, writers=writes))
 
     def _compare(self, histories: dict[Stream, _History], other: Stream, later: _Seen) -> None:
+        order, stream = self._order, later.place.stream
+        awaited = order.awaited(stream, other)
         for n, earlier in enumerate(reversed(histories[other].values())):
-            relation = self._order.relation(earlier.place, later.place.stream)
+            is_loose = earlier.place.number > awaited
+            relation = "unordered" if is_loose else order.relation(earlier.place, stream)
             if relation == "ordered":
-                if n == 0 and self._order.is_over(earlier.place):
+                if n == 0 and order.is_over(*earlier.place):
                     del histories[other]
                 return
             if (meeting := overlap(earlier.access, later.access)) != "no":
@@ -79,13 +110,14 @@ class Races:
     def _judge(self, earlier: _Seen, later: _Seen, relation: Relation, is_sure: bool) -> None:
         pointer, writes = later.access.pointer, (earlier.access.writes, later.access.writes)
         owner = self._allocations.owner(pointer, later.access.segment)
-        is_reused = bool(owner and owner.time > earlier.time and owner.surely_holds(pointer))
+        is_reused = bool(owner and owner.time >= earlier.time and owner.surely_holds(pointer))
         if relation == "by a pool" and (is_reused or later.access.on_the_host):
             return
         if writes == (False, False) and not is_reused:
             return
         doubts = {
             OTHER_THREAD: relation == "by another thread",
+            HOST_FUNCTION: self._order.may_be_told(earlier.place),
             UNKNOWN_EXTENT: not is_sure,
             UNKNOWN_WRITES: None in writes and not is_reused,
         }

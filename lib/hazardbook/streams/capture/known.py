@@ -1,0 +1,72 @@
+"""The accesses of small work whose arguments say what it writes, so that it need not be watched."""
+
+from functools import partial
+
+from hazardbook.streams.capture import driver
+from hazardbook.streams.capture.cupti import CallbackData
+from hazardbook.streams.capture.pointers import LAUNCHES, MEMORY, Layout, Pointers
+from hazardbook.streams.events import Access
+
+SMALL = 2**20  # bytes. Work on no more than this cannot build up a long queue
+SEGMENTS_KEPT = 4096
+_access = partial(tuple.__new__, Access)  # twice as fast as its constructor
+
+
+class _Segments(dict[int, driver.Segment | None]):
+    """By a pointer into each. Host memory is not kept, since it is pinned and freed unheard."""
+
+    def __missing__(self, address: int) -> driver.Segment | None:
+        if driver.attribute(driver.MEMORY_TYPE, address) == driver.PAGEABLE:
+            return None
+        if (segment := driver.segment(address)) and segment.device is not None:
+            if len(self) >= SEGMENTS_KEPT:
+                self.clear()
+            self[address] = segment
+        return segment
+
+
+class Known:
+    def __init__(self, pointers: Pointers) -> None:
+        self._pointers, self._segments = pointers, _Segments()
+
+    def forget_segments(self) -> None:
+        self._segments.clear()
+
+    def accesses(self, name: str, data: CallbackData) -> tuple[Access, ...]:
+        """None at all for other work."""
+        if slots := LAUNCHES.get(name):
+            given = data.arguments
+            layout, listed = self._pointers.layouts[given[slots[0]], data.symbol], given[slots[1]]
+            if not layout or not layout.wide or layout.wide[0].writes is None:
+                return ()
+            if layout.is_flat and listed and (found := self._of_flat_arrays(layout, listed)):
+                return found
+        return self._of_pointers(name, data)
+
+    def _of_pointers(self, name: str, data: CallbackData) -> tuple[Access, ...]:
+        found = []
+        for address, writes, bounds, step, _, _, picked in self._pointers.of(name, data) or ():
+            if writes is None or not bounds or bounds[1] - bounds[0] > SMALL:
+                return ()
+            if segment := self._segments[address]:
+                how = writes, step, True, segment.on_the_host, picked
+                found.append(_access((address, segment.start, *bounds, *how)))
+        return tuple(found)
+
+    def _of_flat_arrays(self, layout: Layout, listed: int) -> tuple[Access, ...]:
+        """A short cut for most of CuPy's launches, which gives the same answer or none."""
+        places, found, output = layout.places.unpack_from(MEMORY, listed), [], None
+        for n, _, shape, writes, picked in reversed(layout.wide):
+            words = shape.unpack_from(MEMORY, places[n])
+            start, count = words[0], words[1]
+            step = words[-1] if count > 1 else 1
+            reach = step * (count - 1)
+            if step <= 0 or not 0 <= reach < SMALL or not (segment := self._segments[start]):
+                return ()
+            if writes or (start, reach, step) != output:
+                output = output or (start, reach, step)
+                end, host = start + reach + 1, segment.on_the_host
+                found.append(
+                    _access((start, segment.start, start, end, writes, step, True, host, picked))
+                )
+        return tuple(reversed(found))

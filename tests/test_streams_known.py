@@ -31,8 +31,7 @@ def both_ways(kernel, arrays):
     with patch.multiple(
         driver,
         parameters=lambda _: list(zip(itertools.accumulate([0, *sizes]), sizes, strict=False)),
-        attribute=lambda *_: driver.DEVICE,
-        segment=lambda _: driver.Segment(X, 2 * X, 0, False),
+        home=lambda _: driver.Home(X, 0, False),
     ):
         known = Known(Pointers())
         return known.accesses("cuLaunchKernel", data), known._of_pointers("cuLaunchKernel", data)

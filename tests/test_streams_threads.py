@@ -46,6 +46,7 @@ def call_on_a_thread(library, monkeypatch):
     monkeypatch.setattr(cupti, "function_names", lambda: dict(enumerate(NAMES)))
     monkeypatch.setattr(driver, "is_blocking", lambda _: False)
     monkeypatch.setattr(driver, "segment", lambda _: driver.Segment(X, X + 64, 0, False))
+    monkeypatch.setattr(driver, "home", lambda _: driver.Home(X, 0, False))
     monkeypatch.setattr(watching, "_probes", {0: SimpleNamespace(device=0)})
 
     def call(*calls):

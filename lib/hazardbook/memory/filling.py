@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from hazardbook.comparing import on_host
@@ -11,7 +12,7 @@ from hazardbook.streams.capture import api, cupti, driver, pools
 from hazardbook.streams.capture.decode import LEGACY, stream_handle
 from hazardbook.streams.capture.lines import work_at
 from hazardbook.streams.capture.pointers import LAUNCHES, Pointers
-from hazardbook.streams.events import Block, Call, Work
+from hazardbook.streams.events import Block, Work
 
 PATIENCE = 1.0  # seconds, for a block's fill
 
@@ -85,10 +86,16 @@ class Filling:
         if cupti.driver().cuLaunchKernel(kernel, *shape, handle, arguments, None):
             raise CouldNotCheck("the fill was not launched; only the current GPU can be poisoned")
 
-    def _hear_of(self, call: Call, current_stream: Callable[[], int]) -> None:
-        block, site = call.block, call.work
-        assert block and site
-        if call.action == "free":
+    def _hear_of(
+        self,
+        action: Literal["allocate", "free"],
+        address: int,
+        size: int,
+        caller: FrameType | None,
+        current_stream: Callable[[], int],
+    ) -> None:
+        block = Block(address, size, pooled=True)
+        if action == "free":
             self._unused.pop(block, None)
             return
         stream = current_stream() or LEGACY
@@ -96,7 +103,7 @@ class Filling:
             self.unfilled += 1
             return
         self._unused[block] = len(self.fills)
-        word = ctypes.c_uint(self._word(Fill("fresh", site)))
+        word = ctypes.c_uint(self._word(Fill("fresh", work_at(caller))))
         where, words = ctypes.c_uint64(block.address), ctypes.c_size_t(block.size // 4)
         cupti.driver().cuMemsetD32Async(where, word, words, ctypes.c_void_p(stream))
         driver.is_idle(stream, PATIENCE)  # its first user may be on another stream

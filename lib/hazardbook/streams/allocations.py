@@ -20,16 +20,11 @@ class _Map:
         self.starts: list[int] = []
         self.owners: dict[int, Owner] = {}
         # Not yet sorted in, oldest first: most blocks are freed before anyone asks.
-        self._news: dict[int, tuple[Call, int]] = {}
-
-    def note(self, address: int, call: Call, time: int) -> None:
-        was_new = self._news.pop(address, None)
-        if call.action == "allocate" or not was_new or address in self.owners:
-            self._news[address] = call, time
+        self.news: dict[int, tuple[Call, int]] = {}
 
     def _sort(self) -> None:
-        for address in list(self._news):
-            call, time = self._news.pop(address, (None, 0))
+        for address in list(self.news):
+            call, time = self.news.pop(address, (None, 0))
             if call and call.block and call.work:
                 self._clear(call.block)  # for an allocation, what was there has been freed unseen
                 if call.action == "allocate":
@@ -58,11 +53,15 @@ class Allocations:
         self._driver, self._pools = _Map(), _Map()
 
     def follow(self, call: Call, time: int = 0) -> None:
-        if block := call.block:
-            if block.pooled or call.action == "free":
-                self._pools.note(block.address, call, time)
-            if not block.pooled:
-                self._driver.note(block.address, call, time)
+        if not (block := call.block):
+            return
+        address, blocks = block.address, self._pools if block.pooled else self._driver
+        was_new = blocks.news.pop(address, None)
+        if call.action == "allocate" or not was_new or address in blocks.owners:
+            blocks.news[address] = call, time
+        if not block.pooled and call.action == "free":  # and with it, a pool's blocks inside it
+            self._pools.news.pop(address, None)
+            self._pools.news[address] = call, time
 
     def owner(self, address: int, segment: int) -> Owner | None:
         return self._pools.at(address, segment) or self._driver.at(address, segment)

@@ -88,7 +88,8 @@ class Trace:
 
     def _follow(self, call: Call) -> None:
         if block := call.block:
-            self._graphs.hear_of(call, block)
+            if self._graphs.pointers:
+                self._graphs.hear_of(call, block)
             self._allocations.follow(call, self._order.time)
             if not block.pooled:
                 self._races.forget(block)

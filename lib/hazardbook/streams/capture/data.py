@@ -3,19 +3,21 @@
 import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Generator
+from functools import lru_cache
+from types import FrameType
 
 from hazardbook.streams.capture import driver, pools
 from hazardbook.streams.capture.api import LAUNCH_EX, Function
 from hazardbook.streams.capture.cupti import Around, CallbackData
 from hazardbook.streams.capture.decode import LEGACY, Decoder, stream_handle
 from hazardbook.streams.capture.known import Known
-from hazardbook.streams.capture.lines import work_at
+from hazardbook.streams.capture.lines import NOWHERE, work_at
 from hazardbook.streams.capture.modules import Modules
 from hazardbook.streams.capture.parameters import Pointer
 from hazardbook.streams.capture.pointers import LAUNCHES, Pointers
 from hazardbook.streams.capture.turns import Turns
 from hazardbook.streams.capture.watching import Watcher
-from hazardbook.streams.events import NO_STREAM, Access, Block, Call, Work
+from hazardbook.streams.events import NO_STREAM, Access, Action, Block, Call, Work
 
 UNREAD = "overlap by a kernel whose code was not seen"
 
@@ -34,8 +36,12 @@ class DataDecoder(Decoder):
             "free": self._free,
         }
 
-    def hear_of(self, call: Call, _stream: Callable[[], int] = int) -> None:
-        self._watcher.allocations.follow(call)
+    def hear_of(
+        self, action: Action, address: int, size: int, caller: FrameType | None, _stream: object
+    ) -> None:
+        """A pool's block. Where it was freed matters only to a graph."""
+        site = work_at(caller) if action == "allocate" or self._captured else NOWHERE
+        self._watcher.allocations.follow(call := _of_a_pool(action, address, size, site))
         self._log(call)
 
     def _is_a_pools(self, function: Function, data: CallbackData) -> bool:
@@ -58,7 +64,8 @@ class DataDecoder(Decoder):
             if has_turn:
                 turns.end()
         if not data.result[0]:
-            work, graph = self._named(function, data, stream), self._graph(function, data)
+            work = self._named(function, data, stream)
+            graph = self._graph(function, data) if self._graphs else 0
             overtakes = function.name == LAUNCH_EX and self._overtakes(data, work)
             call = Call("work", stream, work, graph, self._thread.number, accesses, None, overtakes)
             self._ran(function, data, call)
@@ -160,13 +167,22 @@ class DataDecoder(Decoder):
         if not (stream := self.stream(stream_handle(function, data), data.context)):
             return  # a graph's own memory
         start, work = block.address, work_at(data.caller, function.name)
-        if function.effect == "allocate":
-            self.hear_of(Call("allocate", NO_STREAM, work, block=block))
+        call = Call(
+            "free" if function.effect == "free" else "allocate", NO_STREAM, work, block=block
+        )
+        self._watcher.allocations.follow(call)
+        if call.action == "allocate":
+            self._log(call)
         if function.stream is not None:
             whole = Access(start, start, start, start + block.size, writes=True, step=1)
             self._log(Call("touch", stream, work, 0, self._thread.number, (whole,)))
-        if function.effect == "free":
-            self.hear_of(Call("free", NO_STREAM, work, block=block))
+        if call.action == "free":
+            self._log(call)
+
+
+@lru_cache(1024)  # a line gets the same few blocks again and again
+def _of_a_pool(action: Action, address: int, size: int, site: Work) -> Call:
+    return Call(action, NO_STREAM, site, 0, 0, (), Block(address, size, True))
 
 
 def _pointed_at(address: int) -> int:

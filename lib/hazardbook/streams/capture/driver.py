@@ -17,6 +17,14 @@ PAGEABLE, PINNED, DEVICE = 0, 1, 2
 _ASKED = (c_int * 4)(MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL, RANGE_START)
 
 
+class Home(NamedTuple):
+    """As much of a Segment as one question to the driver gives."""
+
+    start: int
+    device: int | None
+    on_the_host: bool
+
+
 class Segment(NamedTuple):
     """An allocation of the driver's."""
 
@@ -26,18 +34,23 @@ class Segment(NamedTuple):
     on_the_host: bool
 
 
+def home(address: int) -> Home | None:
+    """None for pageable memory."""
+    asked = (c_uint64 * 8)()  # four answers, and then where each is to go
+    first = ctypes.addressof(asked)
+    asked[4:] = [first, first + 8, first + 16, first + 24]
+    driver().cuPointerGetAttributes(4, _ASKED, byref(asked, 32), c_uint64(address))
+    kind, is_managed, device, start = asked[:4]
+    on_device = kind == DEVICE and not is_managed
+    return Home(start, device if on_device else None, kind == PINNED) if kind else None
+
+
 def segment(address: int) -> Segment | None:
     start, size = c_uint64(), c_size_t()
     if driver().cuMemGetAddressRange_v2(byref(start), byref(size), c_uint64(address)):
         return None
-    answers = (c_uint64 * 4)()
-    first = ctypes.addressof(answers)
-    places = (c_void_p * 4)(first, first + 8, first + 16, first + 24)
-    driver().cuPointerGetAttributes(4, _ASKED, places, c_uint64(address))
-    kind, is_managed, device, whole = answers
-    on_device = kind == DEVICE and not is_managed
-    end = start.value + size.value
-    return Segment(whole or start.value, end, device if on_device else None, kind == PINNED)
+    whole, device, on_the_host = home(address) or (0, None, False)
+    return Segment(whole or start.value, start.value + size.value, device, on_the_host)
 
 
 def attribute(which: int, address: int) -> int:

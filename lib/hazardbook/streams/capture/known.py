@@ -4,33 +4,31 @@ from functools import partial
 
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.cupti import CallbackData
-from hazardbook.streams.capture.pointers import LAUNCHES, MEMORY, Layout, Pointers
+from hazardbook.streams.capture.pointers import LAUNCHES, LINEAR, MEMORY, Layout, Pointers
 from hazardbook.streams.events import Access
 
 SMALL = 2**20  # bytes. Work on no more than this cannot build up a long queue
-SEGMENTS_KEPT = 4096
+HOMES_KEPT = 4096
 _access = partial(tuple.__new__, Access)  # twice as fast as its constructor
 
 
-class _Segments(dict[int, driver.Segment | None]):
+class _Homes(dict[int, driver.Home | None]):
     """By a pointer into each. Host memory is not kept, since it is pinned and freed unheard."""
 
-    def __missing__(self, address: int) -> driver.Segment | None:
-        if driver.attribute(driver.MEMORY_TYPE, address) == driver.PAGEABLE:
-            return None
-        if (segment := driver.segment(address)) and segment.device is not None:
-            if len(self) >= SEGMENTS_KEPT:
+    def __missing__(self, address: int) -> driver.Home | None:
+        if (home := driver.home(address)) and home.device is not None:
+            if len(self) >= HOMES_KEPT:
                 self.clear()
-            self[address] = segment
-        return segment
+            self[address] = home
+        return home
 
 
 class Known:
     def __init__(self, pointers: Pointers) -> None:
-        self._pointers, self._segments = pointers, _Segments()
+        self._pointers, self._homes = pointers, _Homes()
 
     def forget_segments(self) -> None:
-        self._segments.clear()
+        self._homes.clear()
 
     def accesses(self, name: str, data: CallbackData) -> tuple[Access, ...]:
         """None at all for other work."""
@@ -41,16 +39,26 @@ class Known:
                 return ()
             if layout.is_flat and listed and (found := self._of_flat_arrays(layout, listed)):
                 return found
+        elif name in LINEAR:
+            return self._of_a_copy(*data.arguments[:3])
         return self._of_pointers(name, data)
+
+    def _of_a_copy(self, to: int, of: int, size: int) -> tuple[Access, ...]:
+        found = []
+        for start, writes in ((to, True), (of, False)) if 0 < size <= SMALL else ():
+            if home := self._homes[start]:
+                end, host = start + size, home.on_the_host
+                found.append(_access((start, home.start, start, end, writes, 1, True, host, False)))
+        return tuple(found)
 
     def _of_pointers(self, name: str, data: CallbackData) -> tuple[Access, ...]:
         found = []
         for address, writes, bounds, step, _, _, picked in self._pointers.of(name, data) or ():
             if writes is None or not bounds or bounds[1] - bounds[0] > SMALL:
                 return ()
-            if segment := self._segments[address]:
-                how = writes, step, True, segment.on_the_host, picked
-                found.append(_access((address, segment.start, *bounds, *how)))
+            if home := self._homes[address]:
+                how = writes, step, True, home.on_the_host, picked
+                found.append(_access((address, home.start, *bounds, *how)))
         return tuple(found)
 
     def _of_flat_arrays(self, layout: Layout, listed: int) -> tuple[Access, ...]:
@@ -59,14 +67,14 @@ class Known:
         for n, _, shape, writes, picked in reversed(layout.wide):
             words = shape.unpack_from(MEMORY, places[n])
             start, count = words[0], words[1]
-            step = words[-1] if count > 1 else 1
-            reach = step * (count - 1)
-            if step <= 0 or not 0 <= reach < SMALL or not (segment := self._segments[start]):
+            reach = words[-1] * (count - 1)
+            step = words[-1] if reach else 1
+            if count < 1 or not 0 <= reach < SMALL or not (home := self._homes[start]):
                 return ()
             if writes or (start, reach, step) != output:
                 output = output or (start, reach, step)
-                end, host = start + reach + 1, segment.on_the_host
+                end, host = start + reach + 1, home.on_the_host
                 found.append(
-                    _access((start, segment.start, start, end, writes, step, True, host, picked))
+                    _access((start, home.start, start, end, writes, step, True, host, picked))
                 )
         return tuple(reversed(found))

@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 ADDRESSES = range(2**32, 2**57)  # nothing else is worth asking the driver about
@@ -54,8 +55,9 @@ def wide_ones(layout: list[tuple[int, int]], kernel: bytes) -> list[Parameter]:
     return [each._replace(writes=each in outputs) for each in arrays]
 
 
+@lru_cache(1024)  # a pool hands out the same few blocks again and again
 def in_a_parameter(
-    words: Sequence[int],
+    words: tuple[int, ...],
     offset: int,
     kernel: bytes,
     writes: bool | None = None,

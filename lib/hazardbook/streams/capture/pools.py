@@ -9,13 +9,20 @@ from types import CodeType, FrameType
 from typing import Any, Literal
 
 from hazardbook.streams.capture import native
-from hazardbook.streams.capture.lines import work_at
-from hazardbook.streams.events import NO_STREAM, Block, Call, Work
 
-Listener = Callable[[Call, Callable[[], int]], None]  # with a way to ask for the current stream
+# It is given the block's address and size, the caller, and a way to ask for the current stream.
+Listener = Callable[
+    [Literal["allocate", "free"], int, int, FrameType | None, Callable[[], int]], None
+]
 # A hook can be taken off only by its own thread, and PyTorch's never. So they all tell this.
 listeners: list[Listener] = []
-_hooked = threading.local()
+
+
+class _Hooked(threading.local):
+    cupy: Any = None
+
+
+_hooked = _Hooked()
 _torch_hooks: list["_TorchHook"] = []
 POOL_LIBRARIES = ("libc10_cuda", "libtorch_cuda", "pinned_memory")
 
@@ -30,8 +37,9 @@ def heard_by(listener: Listener) -> Iterator[None]:
         yield
     finally:
         listeners.remove(listener)
-        if not listeners and (hook := vars(_hooked).pop("cupy", None)):
-            hook.__exit__()
+        if _hooked.cupy and not listeners:
+            _hooked.cupy.__exit__()
+            _hooked.cupy = None
 
 
 def is_asking(caller: FrameType | None) -> bool:
@@ -50,22 +58,10 @@ def _is_in_a_pool() -> bool:
 
 def attach() -> None:
     """To whichever has been imported by now. CuPy's hooks are for the calling thread alone."""
-    if not hasattr(_hooked, "cupy") and hasattr(sys.modules.get("cupy"), "get_default_memory_pool"):
+    if not _hooked.cupy and hasattr(sys.modules.get("cupy"), "get_default_memory_pool"):
         _hooked.cupy = _cupy_hook().__enter__()
-    if not _torch_hooks and hasattr(sys.modules.get("torch"), "compile"):
+    if not _torch_hooks and "torch" in sys.modules and hasattr(sys.modules["torch"], "compile"):
         _torch_hooks.append(_TorchHook())
-
-
-def _tell(
-    action: Literal["allocate", "free"], address: int, size: int, stream: Callable[[], int] = int
-) -> None:
-    for listener in listeners if address else ():
-        listener(_event(action, address, size, work_at(sys._getframe(1).f_back)), stream)
-
-
-@lru_cache(1024)  # a line gets the same few blocks again and again
-def _event(action: Literal["allocate", "free"], address: int, size: int, site: Work) -> Call:
-    return Call(action, NO_STREAM, site, 0, 0, (), Block(address, size, True))
 
 
 def _cupy_hook() -> Any:
@@ -78,10 +74,12 @@ def _cupy_hook() -> Any:
         name = "hazardbook.streams"
 
         def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            _tell("allocate", mem_ptr, mem_size, stream)
+            for listener in listeners if mem_ptr else ():
+                listener("allocate", mem_ptr, mem_size, sys._getframe().f_back, stream)
 
         def free_preprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            _tell("free", mem_ptr, mem_size)
+            for listener in listeners if mem_ptr else ():
+                listener("free", mem_ptr, mem_size, sys._getframe().f_back, stream)
 
     return Hook()
 
@@ -112,7 +110,14 @@ class _TorchHook:
     def _allocated(self, address: int) -> None:
         if listeners:
             size = self._sizes[address] = self.count()
-            _tell("allocate", address, size, lambda: self._torch.cuda.current_stream().cuda_stream)
+            self._tell("allocate", address, size)
 
     def _freed(self, address: int) -> None:
-        _tell("free", address, self._sizes.pop(address, 0))
+        self._tell("free", address, self._sizes.pop(address, 0))
+
+    def _tell(self, action: Literal["allocate", "free"], address: int, size: int) -> None:
+        for listener in listeners if address else ():
+            listener(action, address, size, sys._getframe(), self._stream)
+
+    def _stream(self) -> int:
+        return int(self._torch.cuda.current_stream().cuda_stream)

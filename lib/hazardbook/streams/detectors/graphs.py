@@ -30,7 +30,7 @@ class Graphs:
         self._capturing: dict[int, int] = {}  # when each capture began
         self._by_graph: defaultdict[int, list[_Held]] = defaultdict(list)
         self._by_pointer: dict[int, list[_Held]] = {}
-        self._pointers: list[int] = []
+        self.pointers: list[int] = []  # all that graphs hold, in order
 
     def follow(self, call: Call, time: int) -> None:
         if call.action == "begin capture":
@@ -46,7 +46,7 @@ class Graphs:
                 )
 
     def hear_of(self, call: Call, block: Block) -> None:
-        for held in self._within(block) if self._pointers else ():
+        for held in self._within(block):
             self._change_hands(held, call, block.pooled)
 
     def launch(self, graph: int, work: Work) -> None:
@@ -56,14 +56,14 @@ class Graphs:
 
     def _hold(self, graph: int, pointer: int, work: Work, is_temporary: bool) -> None:
         if pointer not in self._by_pointer:
-            insort(self._pointers, pointer)
+            insort(self.pointers, pointer)
         self._by_pointer.setdefault(pointer, []).append(held := _Held(work, is_temporary))
         self._by_graph[graph].append(held)
 
     def _within(self, block: Block) -> Iterator[_Held]:
         ends = block.address, block.address + max(block.size, 1)
-        first, last = (bisect_left(self._pointers, end) for end in ends)
-        return (held for each in self._pointers[first:last] for held in self._by_pointer[each])
+        first, last = (bisect_left(self.pointers, end) for end in ends)
+        return (held for each in self.pointers[first:last] for held in self._by_pointer[each])
 
     def _change_hands(self, held: _Held, call: Call, pooled: bool) -> None:
         if call.action == "free":

@@ -61,7 +61,7 @@ class Filling:
         if stream != LEGACY and driver.capture_of(stream):
             self.unfilled += 1  # a fill would stay in the program's graph
             return
-        work = work_at(data.caller, data.symbol.decode() if is_a_kernel else function.name)
+        work = work_at(data.caller, data.symbol if is_a_kernel else function.name)
         if self._unused and is_a_kernel:
             self._note_users(
                 work, [p.address for p in self._pointers.of(function.name, data) or ()]

@@ -143,6 +143,7 @@ class DataDecoder(Decoder):
             self._modules.load(_pointed_at(given[0]), given[1])
         else:
             self._modules.unload(given[0])
+            self._pointers.layouts.clear()  # another kernel can now get the same handle and name
 
     def _allocate(self, function: Function, _data: CallbackData) -> Around:
         pools.attach()

@@ -11,8 +11,8 @@ from hazardbook.streams.capture.api import HOST_FUNCTIONS, LAUNCH_EX, Function, 
 from hazardbook.streams.capture.cupti import Around, CallbackData, Handler
 from hazardbook.streams.capture.driver import MEMORY_TYPE, PAGEABLE, PINNED
 from hazardbook.streams.capture.lines import work_at
-from hazardbook.streams.capture.pointers import sides_of_a_copy
-from hazardbook.streams.events import NO_STREAM, Action, Call, Stream, Work
+from hazardbook.streams.capture.pointers import LAUNCHES, LINEAR, sides_of_a_copy
+from hazardbook.streams.events import NO_STREAM, Access, Action, Call, Stream, Work
 
 LEGACY, PER_THREAD = 1, 2  # the driver's two special handles
 QUEUED: dict[str, Action] = {
@@ -87,8 +87,7 @@ class Decoder:
             self._ran(function, data, Call("work", stream, work, 0, self._thread.number))
 
     def _named(self, function: Function, data: CallbackData, stream: Stream | None) -> Work:
-        symbol = "Kernel" in function.name and data.symbol
-        work = work_at(data.caller, symbol.decode() if symbol else function.name)
+        work = work_at(data.caller, (function.name in LAUNCHES and data.symbol) or function.name)
         if not stream or stream.kind != "legacy":
             return work
         if work not in self._with_callers:  # too slow for every launch
@@ -99,7 +98,7 @@ class Decoder:
         if not function.name.startswith("cuMemcpy"):
             return self._log(call)
         wait = _wait_for("mark", call.stream, call.thread)
-        before, after = _copy_waits(function.name, data)
+        before, after = _copy_waits(function.name, data, call.accesses)
         for each in (*wait * before, call, *wait * after):
             self._log(each)
 
@@ -183,11 +182,13 @@ def _free_waits(function: Function, data: CallbackData) -> bool:
     return bool(address) and not driver.attribute(driver.POOL, address)
 
 
-def _copy_waits(name: str, data: CallbackData) -> tuple[bool, bool]:
+def _copy_waits(name: str, data: CallbackData, accesses: tuple[Access, ...]) -> tuple[bool, bool]:
     """Whether the host waits for the work before a copy, and whether for the copy itself.
 
     See "API synchronization behavior" in CUDA's manuals.
     """
+    if accesses and name.endswith("Async") and name in LINEAR:  # pageable memory has no access
+        return False, not accesses[0].writes
     if not (sides := sides_of_a_copy(name, data)):
         return name == "cuMemcpyHtoA", name == "cuMemcpyAtoH"
     to, of = sides

@@ -1,5 +1,6 @@
 """The Python line that a driver call came from."""
 
+import os
 from types import CodeType, FrameType
 
 from hazardbook.streams.events import Work
@@ -10,20 +11,20 @@ ALLOCATOR = "malloc"  # likewise for a function of this name, such as GPU4PySCF 
 NOWHERE = Work("", "<no Python line>", 0)
 SITES_KEPT = 2**14
 # Code is slow to hash, and so is known by its id. It is held so that no other can take that id.
-_sites: dict[tuple[int, int, str], tuple[Work | None, CodeType]] = {}
+_sites: dict[tuple[int, int, str | bytes], tuple[Work | None, CodeType]] = {}
 
 
-def work_at(frame: FrameType | None, name: str = "") -> Work:
+def work_at(frame: FrameType | None, name: str | bytes = "") -> Work:
     while frame:
         key = id(frame.f_code), frame.f_lasti, name
         if not (site := _sites.get(key)):
             if len(_sites) >= SITES_KEPT:
                 _sites.clear()
-            site = _sites[key] = _own_line(frame, name), frame.f_code
+            site = _sites[key] = _own_line(frame, os.fsdecode(name)), frame.f_code
         if site[0]:
             return site[0]
         frame = frame.f_back
-    return NOWHERE._replace(name=name)
+    return NOWHERE._replace(name=os.fsdecode(name))
 
 
 def _own_line(frame: FrameType, name: str) -> Work | None:

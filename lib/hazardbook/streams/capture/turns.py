@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.decode import PER_THREAD
@@ -14,11 +15,9 @@ FOR_ITS_TURN, FOR_ITS_END, WHILE_OVERDUE = 1.0, 0.25, 0.02
 class Turns:
     def __init__(self) -> None:
         self._lock = threading.RLock()  # the garbage collector can make a call within a call
+        self.take = partial(self._lock.acquire, True, FOR_ITS_END)
         self._overdue: set[int] = set()  # streams whose work has outlasted our patience
         self._running: tuple[int, int] | None = None  # the context and stream of unawaited work
-
-    def take(self) -> bool:
-        return self._lock.acquire(True, FOR_ITS_END)
 
     def end(self) -> None:
         try:

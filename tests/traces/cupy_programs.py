@@ -502,6 +502,17 @@ def two_results(part):
     finish()
 
 
+def pinned_after_a_first_copy():
+    """The same address is pageable for one copy, and pinned for the next two."""
+    (x,), host, (first, second) = ready(noise(256)), np.zeros(256, "f"), free_streams()
+    x.get(out=host)
+    cupy.cuda.runtime.hostRegister(host.ctypes.data, host.nbytes, 0)
+    for stream in (first, second):
+        x.data.copy_to_host_async(host.ctypes.data, host.nbytes, stream)
+    finish()
+    cupy.cuda.runtime.hostUnregister(host.ctypes.data)
+
+
 PROGRAMS = {
     "race: a large FFT": partial(fft, 2**22),
     "race: a small FFT": partial(fft, 2**16),
@@ -565,6 +576,7 @@ PROGRAMS = {
     "sound: woken by a host function": woken_by_a_host_function,
     "sound: the input of a ufunc with two results": partial(two_results, 0),
     "race: the first of a ufunc's two results": partial(two_results, 1),
+    "race: two copies to memory that has been pinned since": pinned_after_a_first_copy,
     "sound: a context that waits": context_waits,
     "sound: a call that is not followed": ordered_by_a_value,
 }

@@ -17,7 +17,8 @@ def anonymous(call):
     """Without the folders of this machine."""
     if not call.work:
         return call
-    return call._replace(work=call.work._replace(file="/".join(Path(call.work.file).parts[-2:])))
+    work = call.work._replace(file="/".join(Path(call.work.file).parts[-2:]))
+    return call._replace(work=work, accesses=tuple(call.accesses))
 
 
 def recorded(program):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from hazardbook.streams.events import Call
 
-BATCH = 4096  # events. In bulk they cost far less than one by one between launches
+BATCH = 256
 
 
 class Backlog:

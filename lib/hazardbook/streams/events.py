@@ -1,5 +1,6 @@
 """The log that capture writes, and that is all the detectors see."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Kind = Literal["legacy", "blocking", "non-blocking"]  # the per-thread default stream is blocking
@@ -66,7 +67,7 @@ class Call(NamedTuple):
     work: Work | None = None
     event: int = 0  # or the number of a capture, for the graph that it made
     thread: int = 0
-    accesses: tuple[Access, ...] = ()
+    accesses: Iterable[Access] = ()  # to be gone through once
     block: Block | None = None
     overtakes: bool = False  # a kernel that may start before the last one ends, and has no wait
 

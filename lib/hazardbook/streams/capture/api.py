@@ -16,6 +16,7 @@ Effect = Literal[
     "destroy stream",
     "allocate",
     "free",
+    "map",
     "begin capture",
     "end capture",
     "instantiate",
@@ -100,6 +101,10 @@ FUNCTIONS = {
 }
 # After one of these, what a graph's capture showed of it no longer holds.
 CHANGES_A_GRAPH = re.compile(r"cuGraphExec(Update|\w*SetParams)|cuGraphNodeSetEnabled")
+# These too change what lies at an address.
+MAPS = re.compile(
+    r"cuMem(Alloc(Host|Managed|Pitch)|FreeHost|Host(Alloc|\w+egister)|Map$|Unmap)|cuIpc\w+MemH"
+)
 # They take a stream, and neither order nor touch anything.
 HARMLESS = re.compile(
     r"cuStream(Get|SetAttribute|CopyAttributes|IsCapturing|UpdateCapture)|cuGraphUpload|cuMemPref"
@@ -111,6 +116,8 @@ def describe(callback_name: str, takes_a_stream: bool = False) -> Function | Non
     function = FUNCTIONS.get(name)
     if not function and CHANGES_A_GRAPH.match(name):
         function = Function("forget graph")
+    elif not function and MAPS.match(name):
+        function = Function("map")
     elif not function and takes_a_stream and not HARMLESS.match(name):
         function = Function("not followed")
     short = name.removesuffix("_v2")

@@ -31,7 +31,9 @@ class DataDecoder(Decoder):
         self._graphs: dict[int, int] = {}  # a capture's number, by the handles made from it
         self._captured: defaultdict[int, list[Pointer]] = defaultdict(list)
         self._handlers |= {
-            **dict.fromkeys(("instantiate", "forget graph", "load", "unload"), self._keep_track),
+            **dict.fromkeys(
+                ("instantiate", "forget graph", "load", "unload", "map"), self._keep_track
+            ),
             "allocate": self._allocate,
             "free": self._free,
         }
@@ -67,8 +69,8 @@ class DataDecoder(Decoder):
             work = self._named(function, data, stream)
             graph = self._graph(function, data) if self._graphs else 0
             overtakes = function.name == LAUNCH_EX and self._overtakes(data, work)
-            call = Call("work", stream, work, graph, self._thread.number, accesses, None, overtakes)
-            self._ran(function, data, call)
+            fields = "work", stream, work, graph, self._thread.number, accesses, None, overtakes
+            self._ran(function, data, tuple.__new__(Call, fields))  # in half the time of Call()
 
     def _watch(
         self, function: Function, data: CallbackData, stream: int, has_turn: bool
@@ -130,7 +132,7 @@ class DataDecoder(Decoder):
             yield from super()._destroy_stream(function, data)
 
     def _keep_track(self, function: Function, _data: CallbackData) -> Around:
-        """Of graphs and modules."""
+        """Of graphs, modules and mappings."""
         data = yield
         if data.result[0]:
             return
@@ -139,6 +141,8 @@ class DataDecoder(Decoder):
             self._graphs[_pointed_at(given[0])] = self._graphs.get(given[1], 0)
         elif effect == "forget graph":
             self._graphs.pop(given[0], None)
+        elif effect == "map":
+            self._known.forget_homes()
         elif effect == "load":
             self._modules.load(_pointed_at(given[0]), given[1])
         else:
@@ -148,15 +152,16 @@ class DataDecoder(Decoder):
     def _allocate(self, function: Function, _data: CallbackData) -> Around:
         pools.attach()
         data = yield
+        self._known.forget_homes()
         if not data.result[0] and (address := _pointed_at(data.arguments[0])):
             self._of_the_driver(function, data, Block(address, data.arguments[1], pooled=False))
 
     def _free(self, function: Function, data: CallbackData) -> Around:
         segment = driver.segment(address := data.arguments[0])
         with self._turns.taken():  # not while the probe reads it
-            self._known.forget_segments()
             wait = self._begin_wait(function, data)
             data = yield
+            self._known.forget_homes()
         if not data.result[0]:
             if wait:
                 self._log(wait)

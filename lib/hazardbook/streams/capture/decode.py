@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache, partial
 
 from hazardbook.streams.capture import cupti, driver, native
@@ -95,7 +95,7 @@ class Decoder:
         return self._with_callers[work]
 
     def _ran(self, function: Function, data: CallbackData, call: Call) -> None:
-        if not function.name.startswith("cuMemcpy"):
+        if "Memcpy" not in function.name:
             return self._log(call)
         wait = _wait_for("mark", call.stream, call.thread)
         before, after = _copy_waits(function.name, data, call.accesses)
@@ -182,13 +182,13 @@ def _free_waits(function: Function, data: CallbackData) -> bool:
     return bool(address) and not driver.attribute(driver.POOL, address)
 
 
-def _copy_waits(name: str, data: CallbackData, accesses: tuple[Access, ...]) -> tuple[bool, bool]:
+def _copy_waits(name: str, data: CallbackData, accesses: Iterable[Access]) -> tuple[bool, bool]:
     """Whether the host waits for the work before a copy, and whether for the copy itself.
 
     See "API synchronization behavior" in CUDA's manuals.
     """
-    if accesses and name.endswith("Async") and name in LINEAR:  # pageable memory has no access
-        return False, not accesses[0].writes
+    if accesses and name in LINEAR and name.endswith("Async"):  # pageable memory has no access
+        return False, not any(access.writes for access in accesses)
     if not (sides := sides_of_a_copy(name, data)):
         return name == "cuMemcpyHtoA", name == "cuMemcpyAtoH"
     to, of = sides

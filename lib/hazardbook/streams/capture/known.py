@@ -1,25 +1,25 @@
 """The accesses of small work whose arguments say what it writes, so that it need not be watched."""
 
-from functools import partial
+from collections.abc import Iterable, Iterator
 
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.cupti import CallbackData
+from hazardbook.streams.capture.parameters import Pointer, Words
 from hazardbook.streams.capture.pointers import LAUNCHES, LINEAR, MEMORY, Layout, Pointers
 from hazardbook.streams.events import Access
 
-SMALL = 2**20  # bytes. Work on no more than this cannot build up a long queue
+SMALL, FEW = 2**20, 2**17  # bytes and elements. Work on no more cannot build up a long queue
 HOMES_KEPT = 4096
-_access = partial(tuple.__new__, Access)  # twice as fast as its constructor
+Homes = dict[int, driver.Home | None]
 
 
-class _Homes(dict[int, driver.Home | None]):
-    """By a pointer into each. Host memory is not kept, since it is pinned and freed unheard."""
+class _Homes(Homes):
+    """By a pointer into each, until the driver maps or unmaps some memory."""
 
     def __missing__(self, address: int) -> driver.Home | None:
-        if (home := driver.home(address)) and home.device is not None:
-            if len(self) >= HOMES_KEPT:
-                self.clear()
-            self[address] = home
+        if len(self) >= HOMES_KEPT:
+            self.clear()
+        self[address] = home = driver.home(address)
         return home
 
 
@@ -27,54 +27,45 @@ class Known:
     def __init__(self, pointers: Pointers) -> None:
         self._pointers, self._homes = pointers, _Homes()
 
-    def forget_segments(self) -> None:
+    def forget_homes(self) -> None:
         self._homes.clear()
 
-    def accesses(self, name: str, data: CallbackData) -> tuple[Access, ...]:
-        """None at all for other work."""
-        if slots := LAUNCHES.get(name):
-            given = data.arguments
-            layout, listed = self._pointers.layouts[given[slots[0]], data.symbol], given[slots[1]]
-            if not layout or not layout.wide or layout.wide[0].writes is None:
+    def accesses(self, name: str, data: CallbackData) -> Iterable[Access]:
+        """An empty tuple for other work."""
+        given = data.arguments
+        if name in LINEAR:
+            return self._of_a_copy(*given[:3])
+        if not (slots := LAUNCHES.get(name)):
+            pointers = self._pointers.of(name, data) or ()
+            if all(each.bounds and each.bounds[1] - each.address <= SMALL for each in pointers):
+                return tuple(_accesses(pointers, self._homes))
+            return ()
+        layout, listed = self._pointers.layouts[given[slots[0]], data.symbol], given[slots[1]]
+        if not (layout and layout.is_known and listed):
+            return ()
+        places, arrays, homes = layout.places.unpack_from(MEMORY, listed), [], {}
+        for parameter in layout.wide:
+            arrays.append(words := parameter.words.unpack_from(MEMORY, places[parameter.number]))
+            if words[1] > FEW:
                 return ()
-            if layout.is_flat and listed and (found := self._of_flat_arrays(layout, listed)):
-                return found
-        elif name in LINEAR:
-            return self._of_a_copy(*data.arguments[:3])
-        return self._of_pointers(name, data)
+            homes[words[0]] = self._homes[words[0]]
+        return _of_a_launch(layout, arrays, homes)
 
     def _of_a_copy(self, to: int, of: int, size: int) -> tuple[Access, ...]:
         found = []
         for start, writes in ((to, True), (of, False)) if 0 < size <= SMALL else ():
             if home := self._homes[start]:
                 end, host = start + size, home.on_the_host
-                found.append(_access((start, home.start, start, end, writes, 1, True, host, False)))
+                found.append(Access(start, home.start, start, end, writes, 1, True, host))
         return tuple(found)
 
-    def _of_pointers(self, name: str, data: CallbackData) -> tuple[Access, ...]:
-        found = []
-        for address, writes, bounds, step, _, _, picked in self._pointers.of(name, data) or ():
-            if writes is None or not bounds or bounds[1] - bounds[0] > SMALL:
-                return ()
-            if home := self._homes[address]:
-                how = writes, step, True, home.on_the_host, picked
-                found.append(_access((address, home.start, *bounds, *how)))
-        return tuple(found)
 
-    def _of_flat_arrays(self, layout: Layout, listed: int) -> tuple[Access, ...]:
-        """A short cut for most of CuPy's launches, which gives the same answer or none."""
-        places, found, output = layout.places.unpack_from(MEMORY, listed), [], None
-        for n, _, shape, writes, picked in reversed(layout.wide):
-            words = shape.unpack_from(MEMORY, places[n])
-            start, count = words[0], words[1]
-            reach = words[-1] * (count - 1)
-            step = words[-1] if reach else 1
-            if count < 1 or not 0 <= reach < SMALL or not (home := self._homes[start]):
-                return ()
-            if writes or (start, reach, step) != output:
-                output = output or (start, reach, step)
-                end, host = start + reach + 1, home.on_the_host
-                found.append(
-                    _access((start, home.start, start, end, writes, step, True, host, picked))
-                )
-        return tuple(reversed(found))
+def _of_a_launch(layout: Layout, arrays: list[Words], homes: Homes) -> Iterator[Access]:
+    """Worked out only if they are asked for, which most never are."""
+    yield from _accesses(layout.pointers(arrays), homes)
+
+
+def _accesses(pointers: Iterable[Pointer], homes: Homes) -> Iterator[Access]:
+    for address, writes, bounds, step, _, _, picked in pointers:
+        if bounds and (home := homes[address]):
+            yield Access(address, home.start, *bounds, writes, step, True, home.on_the_host, picked)

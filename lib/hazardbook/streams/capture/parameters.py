@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+Words = tuple[int, ...]
 ADDRESSES = range(2**32, 2**57)  # nothing else is worth asking the driver about
 CUPYS_OWN = b"cupy_"
 # These touch only the elements that an index or a mask picks: of their first array, and of any.
@@ -57,7 +58,7 @@ def wide_ones(layout: list[tuple[int, int]], kernel: bytes) -> list[Parameter]:
 
 @lru_cache(1024)  # a pool hands out the same few blocks again and again
 def in_a_parameter(
-    words: tuple[int, ...],
+    words: Words,
     offset: int,
     kernel: bytes,
     writes: bool | None = None,

@@ -4,13 +4,19 @@ import ctypes
 import re
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.api import HOST_FUNCTIONS, LAUNCH_EX
 from hazardbook.streams.capture.cupti import CallbackData
-from hazardbook.streams.capture.parameters import Parameter, Pointer, in_a_parameter, wide_ones
+from hazardbook.streams.capture.parameters import (
+    Parameter,
+    Pointer,
+    Words,
+    in_a_parameter,
+    wide_ones,
+)
 
 Kernel = tuple[int, bytes]  # its handle and its symbol: either alone is shared by others
 END, BUFFER = 0, 1  # keys in a launch's `extra`
@@ -34,9 +40,19 @@ MEMORY = (ctypes.c_char * sys.maxsize).from_address(0)  # so that an address is 
 class Layout(NamedTuple):
     """Of a kernel's parameters."""
 
+    symbol: bytes
     places: struct.Struct  # the list of where each is
     wide: list[Parameter]
-    is_flat: bool  # whether none is wider than a CuPy array of one axis
+    is_known: bool  # whether they are CuPy's arrays, and it is known which it writes
+
+    def pointers(self, held: Iterable[Words]) -> list[Pointer]:
+        """`held` has the words of each wide parameter."""
+        found: list[Pointer] = []
+        for (_, offset, _, writes, picked), words in zip(self.wide, held, strict=True):
+            found += in_a_parameter(words, offset, self.symbol, writes, picked)
+        if found and (output := found[-1]).writes:  # an input that is also the output adds nothing
+            return [each for each in found if each.writes or each[2:4] != output[2:4]]
+        return found
 
 
 class _Layouts(dict[Kernel, Layout | None]):
@@ -77,13 +93,7 @@ class Pointers:
             places = {each.number: buffer + each.offset for each in layout.wide}
         else:
             return None
-        found: list[Pointer] = []
-        for n, offset, words, writes, picked in layout.wide:
-            held = words.unpack_from(MEMORY, places[n])
-            found += in_a_parameter(held, offset, symbol, writes, picked)
-        if found and (output := found[-1]).writes:  # an input that is also the output adds nothing
-            return [each for each in found if each.writes or each[2:4] != output[2:4]]
-        return found
+        return layout.pointers(p.words.unpack_from(MEMORY, places[p.number]) for p in layout.wide)
 
 
 def sides_of_a_copy(name: str, data: CallbackData) -> Sequence[int]:
@@ -99,8 +109,8 @@ def _layout(handle: int, symbol: bytes) -> Layout | None:
     if (parameters := driver.parameters(handle)) is None:
         return None
     wide = wide_ones(parameters, symbol)
-    is_flat = all(each.words.size <= 32 for each in wide)
-    return Layout(struct.Struct(f"{len(parameters)}q"), wide, is_flat)
+    is_known = any(each.writes for each in wide)
+    return Layout(symbol, struct.Struct(f"{len(parameters)}q"), wide, is_known)
 
 
 def _box(address: int, writes: bool, width: int, *rows: tuple[int, int]) -> Pointer:

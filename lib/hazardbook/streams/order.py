@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from hazardbook.streams.events import NO_STREAM, Call, Stream
 
 Clock = dict[Stream | int, int]  # an int is a host thread
-Relation = Literal["ordered", "by another thread", "by a pool", "unordered"]
+Relation = Literal["by another thread", "by a pool", "unordered"]
 _Wait = tuple[int, int, int]  # how far it reached, its thread and its time
 WAITS_KEPT = 64  # for each stream. Work from before them counts as ordered
 
@@ -92,18 +92,20 @@ class Order:
     def may_be_told(self, place: Place) -> bool:
         return place.number <= self._told.get(place.stream, 0)
 
-    def relation(self, earlier: Place, stream: Stream) -> Relation:
-        """To the newest work of `stream`."""
-        tail = self._tails[stream]
-        if earlier.number <= tail.get(earlier.stream, 0):
-            return "ordered"
-        if not self.is_over(*earlier):
-            is_polled = earlier.number <= self._polled.get(earlier.stream, 0)
-            return "by a pool" if is_polled else "unordered"
-        waits = self._waits[earlier.stream]
-        is_old = len(waits) == WAITS_KEPT and earlier.number <= waits[0][0]
-        known = (n >= earlier.number and time < tail.get(by, 0) for n, by, time in reversed(waits))
-        return "ordered" if is_old or any(known) else "by another thread"
+    def ordered(self, stream: Stream, other: Stream) -> int:
+        """How much of `other` is surely over before the newest work of `stream`."""
+        tail, waits = self._tails[stream], self._waits[other]
+        count, over = tail.get(other, 0), self._over.get(other, 0)
+        for reached, thread, time in reversed(waits) if count < over else ():
+            if time < tail.get(thread, 0) and (count := max(count, reached)) == over:
+                break
+        return max(count, waits[0][0]) if len(waits) == WAITS_KEPT else count
+
+    def relation(self, earlier: Place) -> Relation:
+        """Of work that is not surely ordered with some later work."""
+        if self.is_over(*earlier):
+            return "by another thread"
+        return "by a pool" if earlier.number <= self._polled.get(earlier.stream, 0) else "unordered"
 
     def _behind(self, stream: Stream, context: _Context, clock: Clock) -> Clock:
         """With what the default stream's rules put first."""

@@ -1,14 +1,14 @@
 """Unordered work on the same memory: a race, or a block that was handed out again too soon."""
 
 from collections import defaultdict, deque
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from hazardbook.streams.allocations import Allocations
 from hazardbook.streams.detectors.hazards import Hazard, Hazards
-from hazardbook.streams.events import Access, Block, Call, Stream, Work
+from hazardbook.streams.detectors.history import History, Seen
+from hazardbook.streams.events import Access, Block, Call, Stream
 from hazardbook.streams.order import Order, Place, Relation
 
-ACCESSES_KEPT = 512  # for each stream, in each of the driver's allocations
 UNFILED_KEPT = 128
 NEARLY_ALL = 0.99  # the ends of a watched write are not known exactly
 UNKNOWN_EXTENT = "they use one allocation, and it is not known whether the same part of it"
@@ -17,20 +17,10 @@ OTHER_THREAD = "only another host thread's wait orders them"
 HOST_FUNCTION = "nothing orders them, unless the host waited to hear from a host function"
 
 
-class _Seen(NamedTuple):
-    access: Access
-    work: Work
-    place: Place
-    time: int
-
-
-_History = dict[tuple[object, ...], _Seen]  # the newest of each kind, oldest first
-
-
 class Races:
     def __init__(self, order: Order, allocations: Allocations, hazards: Hazards) -> None:
         self._order, self._allocations, self._hazards = order, allocations, hazards
-        self._segments: defaultdict[int, dict[Stream, _History]] = defaultdict(dict)
+        self._segments: defaultdict[int, dict[Stream, History]] = defaultdict(dict)
         # Most work comes after all before it, and is over before anything is compared with it.
         self._unfiled = deque[tuple[Call, int, int]]()  # with its number and its time
         self._forgotten_at: dict[int, int] = {}  # when, by segment
@@ -47,8 +37,8 @@ class Races:
     def add(self, call: Call) -> None:
         order, stream, ends, unfiled = self._order, call.stream, self._loose_ends, self._unfiled
         ends.pop(stream, None)
-        while ends and order.relation(Place(*next(reversed(ends.items()))), stream) == "ordered":
-            ends.popitem()
+        while ends and ends[other := next(reversed(ends))] <= order.ordered(stream, other):
+            del ends[other]
         may_race = bool(ends) or call.overtakes
         ends[stream] = number = order.count(stream)
         if may_race:
@@ -68,20 +58,19 @@ class Races:
         for access in call.accesses:
             if time <= self._forgotten_at.get(access.segment, 0):
                 continue
-            histories, seen = self._segments[access.segment], _Seen(access, work, place, time)
-            history = histories.setdefault(stream, {})
+            histories, seen = self._segments[access.segment], Seen(access, work, place, time)
+            if not (history := histories.get(stream)):
+                history = histories[stream] = History()
             if compared and len(histories) > 1:
                 for other in [other for other in histories if other != stream]:
                     self._compare(histories, other, seen)
             if call.overtakes:
                 self._overtake(history, seen)
-            history.pop(key := (access, work), None)
-            history[key] = seen
-            if len(history) > ACCESSES_KEPT:
-                self.forgotten += not self._order.is_over(*history.pop(next(iter(history))).place)
+            if dropped := history.add(seen):
+                self.forgotten += not self._order.is_over(*dropped.place)
 
-    def _overtake(self, history: _History, later: _Seen) -> None:
-        for earlier in reversed(history.values()):
+    def _overtake(self, history: History, later: Seen) -> None:
+        for earlier in reversed(history.seen.values()):
             if (apart := later.place.number - earlier.place.number) > 1:
                 return
             writes = bool(earlier.access.writes), bool(later.access.writes)
@@ -94,20 +83,18 @@ class Races:
             ):
                 self._hazards.add(Hazard("overlap", earlier.work, later.work, None, writers=writes))
 
-    def _compare(self, histories: dict[Stream, _History], other: Stream, later: _Seen) -> None:
-        order, stream = self._order, later.place.stream
-        awaited = order.awaited(stream, other)
-        for n, earlier in enumerate(reversed(histories[other].values())):
-            is_loose = earlier.place.number > awaited
-            relation = "unordered" if is_loose else order.relation(earlier.place, stream)
-            if relation == "ordered":
-                if n == 0 and order.is_over(*earlier.place):
-                    del histories[other]
-                return
-            if (meeting := overlap(earlier.access, later.access)) != "no":
-                self._judge(earlier, later, relation, is_sure=meeting == "yes")
+    def _compare(self, histories: dict[Stream, History], other: Stream, later: Seen) -> None:
+        order, stream, access = self._order, later.place.stream, later.access
+        history, ordered = histories[other], order.ordered(stream, other)
+        if (newest := next(reversed(history.seen.values())).place).number <= ordered:
+            if order.is_over(*newest):
+                del histories[other]
+            return
+        for earlier in history.within(access.start, access.end, ordered):
+            is_sure = overlap(earlier.access, access) == "yes"
+            self._judge(earlier, later, order.relation(earlier.place), is_sure)
 
-    def _judge(self, earlier: _Seen, later: _Seen, relation: Relation, is_sure: bool) -> None:
+    def _judge(self, earlier: Seen, later: Seen, relation: Relation, is_sure: bool) -> None:
         pointer, writes = later.access.pointer, (earlier.access.writes, later.access.writes)
         owner = self._allocations.owner(pointer, later.access.segment)
         is_reused = bool(owner and owner.time >= earlier.time and owner.surely_holds(pointer))

@@ -170,6 +170,12 @@ def test_a_new_allocation_of_the_drivers_has_no_past():
     assert kinds(traced(writes(FREE, 1), anew, writes(FREE, 4), reads(OTHER_FREE, 3))) == "race"
 
 
+def test_a_pool_that_waited_is_believed_though_its_blocks_size_is_not_known():
+    polled = Call("record", FREE, event=2), Call("pool's query", LEGACY, event=2)
+    anew = pool("allocate", 2)._replace(block=Block(X, 0, True))
+    assert kinds(traced(reads(FREE, 1), *polled, anew, writes(OTHER_FREE, 3, X + 64))) == "sound"
+
+
 def test_a_pools_query_does_not_order_the_programs_own_work():
     polled = Call("record", FREE, event=2), Call("pool's query", LEGACY, event=2)
     assert kinds(traced(writes(FREE, 1), *polled, reads(OTHER_FREE, 2))) == "race"
@@ -187,6 +193,8 @@ WORKSPACE = pool("allocate", 1), BEGIN, CAPTURED, END
         (TEMPORARY, "sound"),
         ([*TEMPORARY, pool("allocate", 4, Y)], "sound"),
         ([*TEMPORARY, pool("allocate", 4)], "graph"),
+        ([BEGIN, pool("allocate", 1), END, BEGIN, CAPTURED, END, pool("free", 3)], "sound"),
+        ([BEGIN, END, *WORKSPACE, pool("free", 3)], "graph"),
         (WORKSPACE, "sound"),
         ([*WORKSPACE, pool("free", 3)], "graph"),
     ],

@@ -7,6 +7,7 @@ from test_streams_data import kinds
 
 from hazardbook import streams
 from hazardbook.gpu import rig
+from hazardbook.streams.capture import pools
 
 pytestmark = pytest.mark.gpu
 
@@ -23,3 +24,11 @@ def test_each_program_gets_its_answer(library):
             continue
         found[title] = kinds(seen)
     assert found and found == {title: title.partition(":")[0] for title in found}
+
+
+def test_the_sizes_of_pytorchs_blocks_are_known():
+    torch, sizes = pytest.importorskip("torch"), []
+    torch.empty(1, device="cuda")
+    with pools.heard_by(lambda _action, _address, size, *_: sizes.append(size)):
+        torch.empty(1000, device="cuda")
+    assert sizes == [4096, 4096]

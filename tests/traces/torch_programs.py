@@ -1,5 +1,6 @@
 """Programs for the tracer, in PyTorch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
@@ -115,6 +116,36 @@ def branches():
     finish()
 
 
+def network():
+    layers = torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.Linear(64, 8)
+    return torch.nn.Sequential(*layers).cuda()
+
+
+def steps(model):
+    for _ in range(4):
+        model.zero_grad()
+        model(noise(32, 64)).square().mean().backward()
+    finish()
+
+
+def allocating_threads():
+    """The pool records and polls events while it holds its lock."""
+
+    def allocate(_):
+        own, side = torch.cuda.Stream(), torch.cuda.Stream()
+        for n in range(100):
+            with torch.cuda.stream(own):
+                x = torch.ones(256 + n, device="cuda")
+            side.wait_stream(own)
+            with torch.cuda.stream(side):
+                x[128:].sum()
+            x.record_stream(side)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(allocate, range(4)))
+    finish()
+
+
 PROGRAMS = {
     "reuse: no record_stream": freed_while_read,
     "sound: record_stream": partial(freed_while_read, recorded=True),
@@ -131,4 +162,9 @@ PROGRAMS = {
     "sound: a graph": graphed,
     "graph: an input that is replaced": partial(graphed, kept=False),
     "sound: branches": branches,
+    "sound: compiled to graphs": lambda: steps(torch.compile(network(), mode="reduce-overhead")),
+    "sound: two graphs that share a pool": lambda: steps(
+        torch.cuda.make_graphed_callables(network(), (noise(32, 64),))
+    ),
+    "sound: threads that allocate": allocating_threads,
 }

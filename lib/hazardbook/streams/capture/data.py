@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from functools import lru_cache
 from types import FrameType
 
-from hazardbook.streams.capture import driver, pools
+from hazardbook.streams.capture import driver, pools, pytorch
 from hazardbook.streams.capture.api import LAUNCH_EX, Function
 from hazardbook.streams.capture.cupti import Around, CallbackData
 from hazardbook.streams.capture.decode import LEGACY, Decoder, stream_handle
@@ -106,8 +106,9 @@ class DataDecoder(Decoder):
         if not data.result[0] and (graph := driver.capture_of(stream)):
             pointers = self._pointers_of(function, data)
             self._captured[graph] += pointers
-            work, accesses = self._named(function, data, None), self._watcher.accesses(pointers)
-            self._log(Call("capture", NO_STREAM, work, graph, accesses=tuple(accesses)))
+            if not pytorch.is_compiling(data.caller):
+                work, accesses = self._named(function, data, None), self._watcher.accesses(pointers)
+                self._log(Call("capture", NO_STREAM, work, graph, accesses=tuple(accesses)))
 
     def _begin_capture(self, function: Function, data: CallbackData) -> Around:
         stream = stream_handle(function, data)

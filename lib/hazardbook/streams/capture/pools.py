@@ -8,7 +8,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, Literal
 
-from hazardbook.streams.capture import native
+from hazardbook.streams.capture import native, pytorch
 
 # It is given the block's address and size, the caller, and a way to ask for the current stream.
 Listener = Callable[
@@ -23,7 +23,7 @@ class _Hooked(threading.local):
 
 
 _hooked = _Hooked()
-_torch_hooks: list["_TorchHook"] = []
+_torch_hooks: list[pytorch.Hook] = []
 POOL_LIBRARIES = ("libc10_cuda", "libtorch_cuda", "pinned_memory")
 
 
@@ -31,7 +31,7 @@ POOL_LIBRARIES = ("libc10_cuda", "libtorch_cuda", "pinned_memory")
 def heard_by(listener: Listener) -> Iterator[None]:
     attach()
     for hook in _torch_hooks:
-        hook.count()
+        hook.begin()
     listeners.append(listener)
     try:
         yield
@@ -61,7 +61,7 @@ def attach() -> None:
     if not _hooked.cupy and hasattr(sys.modules.get("cupy"), "get_default_memory_pool"):
         _hooked.cupy = _cupy_hook().__enter__()
     if not _torch_hooks and "torch" in sys.modules and hasattr(sys.modules["torch"], "compile"):
-        _torch_hooks.append(_TorchHook())
+        _torch_hooks.append(pytorch.Hook(lambda: bool(listeners), _tell))
 
 
 def _cupy_hook() -> Any:
@@ -84,40 +84,8 @@ def _cupy_hook() -> Any:
     return Hook()
 
 
-class _TorchHook:
-    """PyTorch gives only addresses. A size is the growth of its own count of bytes."""
-
-    def __init__(self) -> None:
-        import torch
-        from torch.cuda import _gpu_trace
-
-        self._torch, self._counts = torch, (0, 0)
-        self._sizes: dict[int, int] = {}
-        _gpu_trace.register_callback_for_memory_allocation(self._allocated)
-        _gpu_trace.register_callback_for_memory_deallocation(self._freed)
-        torch._C._activate_gpu_trace()
-
-    def count(self) -> int:
-        """The size of the newest block, if no other has been handed out since the last count."""
-        if not self._torch.cuda.is_initialized():
-            return 0
-        stats = self._torch.cuda.memory_stats_as_nested_dict()
-        blocks, size = self._counts
-        now = [stats[what]["all"]["allocated"] for what in ("allocation", "allocated_bytes")]
-        self._counts = now[0], now[1]
-        return int(now[1] - size) if now[0] == blocks + 1 else 0
-
-    def _allocated(self, address: int) -> None:
-        if listeners:
-            size = self._sizes[address] = self.count()
-            self._tell("allocate", address, size)
-
-    def _freed(self, address: int) -> None:
-        self._tell("free", address, self._sizes.pop(address, 0))
-
-    def _tell(self, action: Literal["allocate", "free"], address: int, size: int) -> None:
-        for listener in listeners if address else ():
-            listener(action, address, size, sys._getframe(), self._stream)
-
-    def _stream(self) -> int:
-        return int(self._torch.cuda.current_stream().cuda_stream)
+def _tell(
+    action: Literal["allocate", "free"], address: int, size: int, stream: Callable[[], int]
+) -> None:
+    for listener in listeners if address else ():
+        listener(action, address, size, sys._getframe(), stream)

@@ -1,10 +1,10 @@
 """A graph that is launched with a pointer into memory that is no longer its own.
 
-Memory that is allocated and freed within a capture is how a graph gets its temporaries. That is
+Memory that is allocated within a capture is how graphs get their temporaries. To free it is
 sound for as long as the pool gives it to nothing else, which a private pool ensures.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,23 +27,25 @@ class _Held:
 class Graphs:
     def __init__(self, allocations: Allocations, hazards: Hazards) -> None:
         self._allocations, self._hazards = allocations, hazards
-        self._capturing: dict[int, int] = {}  # when each capture began
+        self._capturing: set[int] = set()
+        self._edges: list[int] = []  # the times when capturing began and ended, in turn
         self._by_graph: defaultdict[int, list[_Held]] = defaultdict(list)
         self._by_pointer: dict[int, list[_Held]] = {}
         self.pointers: list[int] = []  # all that graphs hold, in order
 
     def follow(self, call: Call, time: int) -> None:
-        if call.action == "begin capture":
-            self._capturing[call.event] = time
-        elif call.action == "end capture":
-            self._capturing.pop(call.event, None)
-        elif call.action == "capture" and call.work:
+        if call.action == "capture" and call.work:
             for access in (access for access in call.accesses if access.anchored):
                 owner = self._allocations.owner(access.pointer, access.segment)
-                began = self._capturing.get(call.event, 0)
-                self._hold(
-                    call.event, access.pointer, call.work, bool(owner and owner.time >= began)
-                )
+                is_temporary = bool(owner and bisect_right(self._edges, owner.time) % 2)
+                self._hold(call.event, access.pointer, call.work, is_temporary)
+            return
+        if call.action == "begin capture":
+            self._capturing.add(call.event)
+        else:
+            self._capturing.discard(call.event)
+        if bool(self._capturing) != len(self._edges) % 2:
+            self._edges.append(time)
 
     def hear_of(self, call: Call, block: Block) -> None:
         for held in self._within(block):

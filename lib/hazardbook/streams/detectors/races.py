@@ -97,8 +97,9 @@ class Races:
     def _judge(self, earlier: Seen, later: Seen, relation: Relation, is_sure: bool) -> None:
         pointer, writes = later.access.pointer, (earlier.access.writes, later.access.writes)
         owner = self._allocations.owner(pointer, later.access.segment)
-        is_reused = bool(owner and owner.time >= earlier.time and owner.surely_holds(pointer))
-        if relation == "by a pool" and (is_reused or later.access.on_the_host):
+        is_newer = bool(owner and owner.time >= earlier.time)
+        is_reused = bool(owner and is_newer and owner.surely_holds(pointer))
+        if relation == "by a pool" and (is_newer or later.access.on_the_host):
             return
         if writes == (False, False) and not is_reused:
             return

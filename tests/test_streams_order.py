@@ -67,6 +67,11 @@ def test_blocking_streams_and_other_gpus_are_not_reported(other):
     assert not follow([work(other, 1), work(LEGACY, 2), work(other, 3)]).findings
 
 
+def test_the_legacy_stream_waits_for_a_blocking_stream_that_is_gone():
+    gone = *fence(FREE, BLOCKING), Call("destroy stream", BLOCKING)
+    assert not follow([work(FREE, 1), *gone, work(LEGACY, 2)]).findings
+
+
 def over_before(calls):
     """For each call, those that are over before it, from an explicit graph."""
     before, host, events = [], set(), {}

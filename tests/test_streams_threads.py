@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from hazardbook import streams
-from hazardbook.streams.capture import cupti, driver, native, pools, watching
+from hazardbook.streams.capture import cupti, driver, native, pools, pytorch, watching
 
 SOURCE = """
 #include <thread>
@@ -19,6 +19,22 @@ extern "C" void on_a_thread(Callback callback, int count, unsigned* ids, int** c
       for (*calls[n] = 0; *calls[n] < 2; ++*calls[n]) callback(nullptr, 1, ids[n], calls[n]);
   }).join();
 }
+
+// PyTorch's pools, in outline. Only the pluggable one exports its methods.
+extern "C" int PyGILState_Check();
+struct Statistics { long words[128]; };
+struct Pool {
+  virtual void another() {}
+  virtual Statistics getDeviceStats(signed char) = 0;
+};
+namespace torch::cuda::CUDAPluggableAllocator {
+struct CUDAPluggableAllocator : Pool { Statistics getDeviceStats(signed char) override; };
+Statistics CUDAPluggableAllocator::getDeviceStats(signed char) { return {}; }
+}
+static struct : Pool {
+  Statistics getDeviceStats(signed char device) override { return {7, device, PyGILState_Check()}; }
+} native;
+namespace c10::cuda::CUDACachingAllocator { Pool* allocator = &native; }
 """
 NAMES = ["cuMemsetD8Async", "cuStreamSynchronize"]
 X, LEGACY, FREE = 2**40, 0, 77
@@ -34,7 +50,7 @@ def library(tmp_path_factory):
     if not shutil.which("g++"):
         pytest.skip("there is no g++")
     built = tmp_path_factory.mktemp("threads") / "threads.so"
-    command = ["g++", "-shared", "-fPIC", "-pthread", "-xc++", "-", "-o", built]
+    command = ["g++", "-shared", "-fPIC", "-pthread", "-std=c++17", "-xc++", "-", "-o", built]
     subprocess.run(command, input=SOURCE, text=True, check=True)
     return ctypes.CDLL(str(built))
 
@@ -76,3 +92,8 @@ def test_one_query_of_a_pools_does_not_make_all_its_queries_so(monkeypatch):
     stacks = iter([[("libc10_cuda.so", "")], [("libmine.so", "")]])
     monkeypatch.setattr(native, "callers", lambda: next(stacks))
     assert [pools.is_asking(None), pools.is_asking(None)] == [True, False]
+
+
+def test_pytorchs_pool_is_asked_without_the_gil(library):
+    assert pytorch._statistics(library._name)(3).words[:3] == [7, 3, False]
+    assert pytorch._statistics("libc.so.6") is None

@@ -86,7 +86,7 @@ def _hazard(hazard: Hazard, *alike: Hazard) -> str:
         details = [
             f"{_at(earlier)} {first} it",
             f"{_at(later)} {second} it on another stream, and nothing orders the two",
-            f"it was allocated at {_line(owner)}" if owner else "it was allocated before the trace",
+            f"it was allocated at {_line(owner)}" if owner else "its allocation was not seen",
         ]
         what = "two streams use the same memory"
     elif hazard.kind == "overlap":

@@ -5,9 +5,12 @@ import itertools
 from unittest.mock import patch
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hazardbook.streams.capture import driver
 from hazardbook.streams.capture.cupti import CallbackData
+from hazardbook.streams.capture.extents import FREED, Extents
 from hazardbook.streams.capture.known import FEW, Known
 from hazardbook.streams.capture.pointers import Pointers
 
@@ -49,3 +52,17 @@ def test_an_update_in_place_is_one_write():
     read, write = known(b"cupy_add__f", [x, y, x])
     assert (read.start, read.end, read.writes) == (X + 512, X + 513, False)
     assert (write.start, write.end, write.writes) == (X, X + 397, True)
+
+
+@given(st.lists(st.tuples(st.integers(0, 7), st.integers(1, 3), st.booleans()), max_size=30))
+def test_a_pointer_reaches_the_end_of_its_block_or_else_the_next(steps):
+    extents, live = Extents(), {}
+    for start, size, is_asked in steps:
+        if start in live:
+            extents.news[X + start] = FREED
+            del live[start]
+        elif all(start + size <= other or end <= start for other, end in live.items()):
+            extents.news[X + start], live[start] = size, start + size
+        for at in range(10) if is_asked else ():
+            ends = [end if other <= at else other for other, end in live.items() if at < end]
+            assert extents.end(X + at, X, X + 16) == X + min(ends, default=16)

@@ -23,13 +23,13 @@ class _Map:
         self.news: dict[int, tuple[Call, int]] = {}
 
     def _sort(self) -> None:
-        for address in list(self.news):
-            call, time = self.news.pop(address, (None, 0))
-            if call and call.block and call.work:
-                self._clear(call.block)  # for an allocation, what was there has been freed unseen
-                if call.action == "allocate":
-                    insort(self.starts, address)
-                    self.owners[address] = Owner(call.block, call.work, time)
+        for address, (call, time) in self.news.items():
+            assert call.block and call.work
+            self._clear(call.block)  # for an allocation, what was there has been freed unseen
+            if call.action == "allocate":
+                insort(self.starts, address)
+                self.owners[address] = Owner(call.block, call.work, time)
+        self.news.clear()
 
     def _clear(self, block: Block) -> None:
         first = bisect_left(self.starts, block.address)
@@ -47,14 +47,10 @@ class _Map:
 
 
 class Allocations:
-    """Any thread may tell it of a block at any time, but only one at a time may ask."""
-
     def __init__(self) -> None:
         self._driver, self._pools = _Map(), _Map()
 
-    def follow(self, call: Call, time: int = 0) -> None:
-        if not (block := call.block):
-            return
+    def follow(self, call: Call, block: Block, time: int) -> None:
         address, blocks = block.address, self._pools if block.pooled else self._driver
         was_new = blocks.news.pop(address, None)
         if call.action == "allocate" or not was_new or address in blocks.owners:
@@ -65,10 +61,3 @@ class Allocations:
 
     def owner(self, address: int, segment: int) -> Owner | None:
         return self._pools.at(address, segment) or self._driver.at(address, segment)
-
-    def end(self, address: int, segment: int, segment_end: int) -> int:
-        """Of the pool's block that holds it, as far as that is known."""
-        if (owner := self._pools.at(address, segment)) and owner.block.size:
-            return min(owner.block.address + owner.block.size, segment_end)
-        later = self._pools.starts[(n := bisect_right(self._pools.starts, address)) : n + 1]
-        return min([*later, segment_end])

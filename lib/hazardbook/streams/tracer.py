@@ -90,7 +90,7 @@ class Trace:
         if block := call.block:
             if self._graphs.pointers:
                 self._graphs.hear_of(call, block)
-            self._allocations.follow(call, self._order.time)
+            self._allocations.follow(call, block, self._order.time)
             if not block.pooled:
                 self._races.forget(block)
             return

@@ -1,17 +1,18 @@
 """Adding to the events what memory each piece of work touches, and who owns that memory."""
 
 import ctypes
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator
-from functools import lru_cache
 from types import FrameType
 
 from hazardbook.streams.capture import driver, pools, pytorch
 from hazardbook.streams.capture.api import LAUNCH_EX, Function
 from hazardbook.streams.capture.cupti import Around, CallbackData
 from hazardbook.streams.capture.decode import LEGACY, Decoder, stream_handle
+from hazardbook.streams.capture.extents import FREED, Extents
 from hazardbook.streams.capture.known import Known
-from hazardbook.streams.capture.lines import NOWHERE, work_at
+from hazardbook.streams.capture.lines import work_at
 from hazardbook.streams.capture.modules import Modules
 from hazardbook.streams.capture.parameters import Pointer
 from hazardbook.streams.capture.pointers import LAUNCHES, Pointers
@@ -20,14 +21,15 @@ from hazardbook.streams.capture.watching import Watcher
 from hazardbook.streams.events import NO_STREAM, Access, Action, Block, Call, Work
 
 UNREAD = "overlap by a kernel whose code was not seen"
+_new = tuple.__new__  # makes a named tuple in half the time of its constructor
 
 
 class DataDecoder(Decoder):
     def __init__(self, log: Callable[[Call], None]) -> None:
         super().__init__(log)
         self._turns, self._pointers = Turns(), Pointers()
-        self._known = Known(self._pointers)
-        self._watcher, self._modules = Watcher(self._turns), Modules()
+        self._known, self._extents = Known(self._pointers), Extents()
+        self._watcher, self._modules = Watcher(self._turns, self._extents), Modules()
         self._graphs: dict[int, int] = {}  # a capture's number, by the handles made from it
         self._captured: defaultdict[int, list[Pointer]] = defaultdict(list)
         self._handlers |= {
@@ -41,14 +43,18 @@ class DataDecoder(Decoder):
     def hear_of(
         self, action: Action, address: int, size: int, caller: FrameType | None, _stream: object
     ) -> None:
-        """A pool's block. Where it was freed matters only to a graph."""
-        site = work_at(caller) if action == "allocate" or self._captured else NOWHERE
-        self._watcher.allocations.follow(call := _of_a_pool(action, address, size, site))
-        self._log(call)
+        """The detectors need a free only for a graph, or where later sizes may not be known."""
+        self._extents.news[address] = size if action == "allocate" else FREED
+        if action == "allocate" or self._captured or "torch" in sys.modules:
+            block = _new(Block, (address, size, True))
+            self._log(_new(Call, (action, NO_STREAM, work_at(caller), 0, 0, (), block, False)))
 
     def _is_a_pools(self, function: Function, data: CallbackData) -> bool:
         """Running work one piece at a time makes every query succeed, and would hide races."""
         return function.name == "cuEventQuery" and pools.is_asking(data.caller)
+
+    def _is_pageable(self, address: int) -> bool:
+        return not self._known.homes[address]
 
     def _work(self, function: Function, data: CallbackData) -> Around:
         pools.attach()
@@ -70,7 +76,7 @@ class DataDecoder(Decoder):
             graph = self._graph(function, data) if self._graphs else 0
             overtakes = function.name == LAUNCH_EX and self._overtakes(data, work)
             fields = "work", stream, work, graph, self._thread.number, accesses, None, overtakes
-            self._ran(function, data, tuple.__new__(Call, fields))  # in half the time of Call()
+            self._ran(function, data, _new(Call, fields))
 
     def _watch(
         self, function: Function, data: CallbackData, stream: int, has_turn: bool
@@ -143,7 +149,7 @@ class DataDecoder(Decoder):
         elif effect == "forget graph":
             self._graphs.pop(given[0], None)
         elif effect == "map":
-            self._known.forget_homes()
+            self._known.homes.clear()
         elif effect == "load":
             self._modules.load(_pointed_at(given[0]), given[1])
         else:
@@ -153,7 +159,7 @@ class DataDecoder(Decoder):
     def _allocate(self, function: Function, _data: CallbackData) -> Around:
         pools.attach()
         data = yield
-        self._known.forget_homes()
+        self._known.homes.clear()
         if not data.result[0] and (address := _pointed_at(data.arguments[0])):
             self._of_the_driver(function, data, Block(address, data.arguments[1], pooled=False))
 
@@ -162,7 +168,7 @@ class DataDecoder(Decoder):
         with self._turns.taken():  # not while the probe reads it
             wait = self._begin_wait(function, data)
             data = yield
-            self._known.forget_homes()
+            self._known.homes.clear()
         if not data.result[0]:
             if wait:
                 self._log(wait)
@@ -174,22 +180,14 @@ class DataDecoder(Decoder):
         if not (stream := self.stream(stream_handle(function, data), data.context)):
             return  # a graph's own memory
         start, work = block.address, work_at(data.caller, function.name)
-        call = Call(
-            "free" if function.effect == "free" else "allocate", NO_STREAM, work, block=block
-        )
-        self._watcher.allocations.follow(call)
-        if call.action == "allocate":
-            self._log(call)
+        if function.effect == "allocate":
+            self._log(Call("allocate", NO_STREAM, work, block=block))
         if function.stream is not None:
             whole = Access(start, start, start, start + block.size, writes=True, step=1)
             self._log(Call("touch", stream, work, 0, self._thread.number, (whole,)))
-        if call.action == "free":
-            self._log(call)
-
-
-@lru_cache(1024)  # a line gets the same few blocks again and again
-def _of_a_pool(action: Action, address: int, size: int, site: Work) -> Call:
-    return Call(action, NO_STREAM, site, 0, 0, (), Block(address, size, True))
+        if function.effect == "free":
+            self._extents.forget(start, start + block.size)
+            self._log(Call("free", NO_STREAM, work, block=block))
 
 
 def _pointed_at(address: int) -> int:

@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 from hazardbook.streams.capture import cupti, driver, native
@@ -12,7 +12,7 @@ from hazardbook.streams.capture.cupti import Around, CallbackData, Handler
 from hazardbook.streams.capture.driver import MEMORY_TYPE, PAGEABLE, PINNED
 from hazardbook.streams.capture.lines import work_at
 from hazardbook.streams.capture.pointers import LAUNCHES, LINEAR, sides_of_a_copy
-from hazardbook.streams.events import NO_STREAM, Access, Action, Call, Stream, Work
+from hazardbook.streams.events import NO_STREAM, Action, Call, Stream, Work
 
 LEGACY, PER_THREAD = 1, 2  # the driver's two special handles
 QUEUED: dict[str, Action] = {
@@ -98,9 +98,15 @@ class Decoder:
         if "Memcpy" not in function.name:
             return self._log(call)
         wait = _wait_for("mark", call.stream, call.thread)
-        before, after = _copy_waits(function.name, data, call.accesses)
+        if function.name in LINEAR and function.name.endswith("Async"):
+            before, after = False, self._is_pageable(data.arguments[0])
+        else:
+            before, after = _copy_waits(function.name, data)
         for each in (*wait * before, call, *wait * after):
             self._log(each)
+
+    def _is_pageable(self, address: int) -> bool:
+        return _memory_type(address) == PAGEABLE
 
     def _call_back(self, function: Function, data: CallbackData) -> Around:
         """Logged first, since a thread that it wakes can get ahead of this one."""
@@ -182,13 +188,11 @@ def _free_waits(function: Function, data: CallbackData) -> bool:
     return bool(address) and not driver.attribute(driver.POOL, address)
 
 
-def _copy_waits(name: str, data: CallbackData, accesses: Iterable[Access]) -> tuple[bool, bool]:
+def _copy_waits(name: str, data: CallbackData) -> tuple[bool, bool]:
     """Whether the host waits for the work before a copy, and whether for the copy itself.
 
     See "API synchronization behavior" in CUDA's manuals.
     """
-    if accesses and name in LINEAR and name.endswith("Async"):  # pageable memory has no access
-        return False, not any(access.writes for access in accesses)
     if not (sides := sides_of_a_copy(name, data)):
         return name == "cuMemcpyHtoA", name == "cuMemcpyAtoH"
     to, of = sides

@@ -25,20 +25,19 @@ class _Homes(Homes):
 
 class Known:
     def __init__(self, pointers: Pointers) -> None:
-        self._pointers, self._homes = pointers, _Homes()
-
-    def forget_homes(self) -> None:
-        self._homes.clear()
+        self._pointers, self.homes = pointers, _Homes()
 
     def accesses(self, name: str, data: CallbackData) -> Iterable[Access]:
         """An empty tuple for other work."""
         given = data.arguments
         if name in LINEAR:
-            return self._of_a_copy(*given[:3])
+            to, of, size = given[:3]
+            homes = {to: self.homes[to], of: self.homes[of]}
+            return _of_a_copy(to, of, size, homes) if 0 < size <= SMALL else ()
         if not (slots := LAUNCHES.get(name)):
             pointers = self._pointers.of(name, data) or ()
             if all(each.bounds and each.bounds[1] - each.address <= SMALL for each in pointers):
-                return tuple(_accesses(pointers, self._homes))
+                return tuple(_accesses(pointers, self.homes))
             return ()
         layout, listed = self._pointers.layouts[given[slots[0]], data.symbol], given[slots[1]]
         if not (layout and layout.is_known and listed):
@@ -48,20 +47,17 @@ class Known:
             arrays.append(words := parameter.words.unpack_from(MEMORY, places[parameter.number]))
             if words[1] > FEW:
                 return ()
-            homes[words[0]] = self._homes[words[0]]
+            homes[words[0]] = self.homes[words[0]]
         return _of_a_launch(layout, arrays, homes)
 
-    def _of_a_copy(self, to: int, of: int, size: int) -> tuple[Access, ...]:
-        found = []
-        for start, writes in ((to, True), (of, False)) if 0 < size <= SMALL else ():
-            if home := self._homes[start]:
-                end, host = start + size, home.on_the_host
-                found.append(Access(start, home.start, start, end, writes, 1, True, host))
-        return tuple(found)
+
+# These two run only if the accesses are asked for, which most never are.
+def _of_a_copy(to: int, of: int, size: int, homes: Homes) -> Iterator[Access]:
+    sides = ((to, True), (of, False))
+    yield from _accesses((Pointer(at, writes, (at, at + size), 1) for at, writes in sides), homes)
 
 
 def _of_a_launch(layout: Layout, arrays: list[Words], homes: Homes) -> Iterator[Access]:
-    """Worked out only if they are asked for, which most never are."""
     yield from _accesses(layout.pointers(arrays), homes)
 
 

@@ -8,7 +8,6 @@ from hazardbook.streams.events import Work
 # A line inside one of these tells the reader nothing, so the line that called it is reported.
 GO_BETWEENS = {"cuda", "cupy", "cupy_backends", "cupyx", "hazardbook", "jax", "numba", "torch"}
 ALLOCATOR = "malloc"  # likewise for a function of this name, such as GPU4PySCF gives to CuPy
-NOWHERE = Work("", "<no Python line>", 0)
 SITES_KEPT = 2**14
 # Code is slow to hash, and so is known by its id. It is held so that no other can take that id.
 _sites: dict[tuple[int, int, str | bytes], tuple[Work | None, CodeType]] = {}
@@ -24,7 +23,7 @@ def work_at(frame: FrameType | None, name: str | bytes = "") -> Work:
         if site[0]:
             return site[0]
         frame = frame.f_back
-    return NOWHERE._replace(name=os.fsdecode(name))
+    return Work(os.fsdecode(name), "<no Python line>", 0)
 
 
 def _own_line(frame: FrameType, name: str) -> Work | None:

@@ -86,6 +86,9 @@ def _cupy_array(
     words: Sequence[int], offset: int, kernel: bytes, writes: bool | None
 ) -> Pointer | None:
     """CuPy passes an array as its pointer, its size, its shape and its strides."""
+    if len(words) == 4 and words[1] == words[2] > 1 and words[3] > 0:  # the usual case, quickly
+        address, count, _, step = words
+        return Pointer(address, writes, (address, address + step * (count - 1) + 1), step, offset)
     axes, odd = divmod(len(words) - 2, 2)
     if odd or math.prod(shape := words[2 : 2 + axes]) != words[1]:
         return None

@@ -1,12 +1,11 @@
 """Which of its pointers a kernel writes through. One stream runs at a time, to tell whose."""
 
-import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from hazardbook.streams.allocations import Allocations
 from hazardbook.streams.capture import driver
+from hazardbook.streams.capture.extents import Extents
 from hazardbook.streams.capture.parameters import Pointer
 from hazardbook.streams.capture.pointers import Kernel
 from hazardbook.streams.capture.probe import REGIONS, WORD, Change, Probe, Region
@@ -30,9 +29,8 @@ class Watch:
 
 
 class Watcher:
-    def __init__(self, turns: Turns) -> None:
-        self.allocations, self._turns = Allocations(), turns
-        self._asking = threading.RLock()
+    def __init__(self, turns: Turns, extents: Extents) -> None:
+        self._turns, self._extents = turns, extents
         self._outputs: set[tuple[Kernel, int]] = set()  # parameters that were seen to be written
 
     def accesses(self, pointers: list[Pointer]) -> list[Access]:
@@ -71,15 +69,11 @@ class Watcher:
         for pointer in {each[:4]: each for each in surest_last}.values():
             if pointer.address and (segment := driver.segment(pointer.address)):
                 address = pointer.address
-                start, end = pointer.bounds or (address, self._end(address, segment))
+                start, end = pointer.bounds or (address, self._extents.end(address, *segment[:2]))
                 known = pointer.writes, pointer.step, pointer.is_sure, segment.on_the_host
                 access = Access(address, segment.start, start, end, *known, pointer.picked)
                 found.append((access, segment, pointer))
         return found
-
-    def _end(self, address: int, segment: driver.Segment) -> int:
-        with self._asking:
-            return self.allocations.end(address, segment.start, segment.end)
 
     def _look(self, context: int, watch: Watch) -> bool:
         regions, patience = list(watch.regions.values()), self._turns.patience(FOR_ITS_END)

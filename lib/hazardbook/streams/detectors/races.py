@@ -7,7 +7,7 @@ from hazardbook.streams.allocations import Allocations
 from hazardbook.streams.detectors.hazards import Hazard, Hazards
 from hazardbook.streams.detectors.history import History, Seen
 from hazardbook.streams.events import Access, Block, Call, Stream
-from hazardbook.streams.order import Order, Place, Relation
+from hazardbook.streams.order import Order, Place
 
 UNFILED_KEPT = 128
 NEARLY_ALL = 0.99  # the ends of a watched write are not known exactly
@@ -91,10 +91,10 @@ class Races:
                 del histories[other]
             return
         for earlier in history.within(access.start, access.end, ordered):
-            is_sure = overlap(earlier.access, access) == "yes"
-            self._judge(earlier, later, order.relation(earlier.place), is_sure)
+            self._judge(earlier, later)
 
-    def _judge(self, earlier: Seen, later: Seen, relation: Relation, is_sure: bool) -> None:
+    def _judge(self, earlier: Seen, later: Seen) -> None:
+        relation = self._order.relation(earlier.place)
         pointer, writes = later.access.pointer, (earlier.access.writes, later.access.writes)
         owner = self._allocations.owner(pointer, later.access.segment)
         is_newer = bool(owner and owner.time >= earlier.time)
@@ -103,16 +103,18 @@ class Races:
             return
         if writes == (False, False) and not is_reused:
             return
-        doubts = {
-            OTHER_THREAD: relation == "by another thread",
-            HOST_FUNCTION: self._order.may_be_told(earlier.place),
-            UNKNOWN_EXTENT: not is_sure,
-            UNKNOWN_WRITES: None in writes and not is_reused,
-        }
-        doubt = next((doubt for doubt, holds in doubts.items() if holds), "")
-        for seen in (seen for seen in (earlier, later) if seen.place.stream.kind == "legacy"):
-            line = seen.work.file, seen.work.line
-            self.legacy_lines[line] = doubt in ("", UNKNOWN_WRITES) or self.legacy_lines.get(line)
+        if relation == "by another thread":
+            doubt = OTHER_THREAD
+        elif self._order.may_be_told(earlier.place):
+            doubt = HOST_FUNCTION
+        elif overlap(earlier.access, later.access) != "yes":
+            doubt = UNKNOWN_EXTENT
+        else:
+            doubt = UNKNOWN_WRITES * (None in writes and not is_reused)
+        for seen in earlier, later:
+            if seen.place.stream.kind == "legacy":
+                line, shares = (seen.work.file, seen.work.line), doubt in ("", UNKNOWN_WRITES)
+                self.legacy_lines[line] = shares or self.legacy_lines.get(line)
         self._hazards.add(
             Hazard(
                 "reuse" if is_reused else "race",

@@ -24,9 +24,13 @@ class Hazard:
     @property
     def lines(self) -> frozenset[tuple[str, int]]:
         """Those to blame. Any line can be the next to get a block that was freed too soon."""
-        first = self.later if self.kind == "overlap" else self.freed or self.earlier
-        second = self.earlier if self.kind == "reuse" else self.later
-        return frozenset({(first.file, first.line), (second.file, second.line)})
+        blamed = {
+            "race": (self.earlier, self.later),
+            "overlap": (self.later,),
+            "reuse": (self.earlier,),
+            "graph": (self.freed or self.earlier, self.later),
+        }
+        return frozenset((work.file, work.line) for work in blamed[self.kind])
 
 
 class Hazards:

@@ -66,3 +66,10 @@ def test_a_pointer_reaches_the_end_of_its_block_or_else_the_next(steps):
         for at in range(10) if is_asked else ():
             ends = [end if other <= at else other for other, end in live.items() if at < end]
             assert extents.end(X + at, X, X + 16) == X + min(ends, default=16)
+
+
+def test_a_pools_blocks_go_with_the_allocation_that_held_them():
+    extents = Extents()
+    extents.news |= {X: 4, X + 8: 4, X + 16: 4}
+    extents.forget(X, 16)
+    assert [extents.end(X + at, X, X + 32) for at in (0, 8, 16)] == [X + 16, X + 16, X + 20]

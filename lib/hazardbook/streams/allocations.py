@@ -1,9 +1,9 @@
 """The live blocks of the driver and of the pools, by address."""
 
-from bisect import bisect_left, bisect_right, insort
 from typing import NamedTuple
 
 from hazardbook.streams.events import Block, Call, Work
+from hazardbook.streams.spans import Spans
 
 
 class Owner(NamedTuple):
@@ -17,32 +17,25 @@ class Owner(NamedTuple):
 
 class _Map:
     def __init__(self) -> None:
-        self.starts: list[int] = []
-        self.owners: dict[int, Owner] = {}
+        self.owners = Spans[Owner]()
         # Not yet sorted in, oldest first: most blocks are freed before anyone asks.
         self.news: dict[int, tuple[Call, int]] = {}
 
     def _sort(self) -> None:
         for address, (call, time) in self.news.items():
             assert call.block and call.work
-            self._clear(call.block)  # for an allocation, what was there has been freed unseen
             if call.action == "allocate":
-                insort(self.starts, address)
-                self.owners[address] = Owner(call.block, call.work, time)
+                self.owners.put(address, call.block.size, Owner(call.block, call.work, time))
+            else:
+                self.owners.clear(address, call.block.size)
         self.news.clear()
-
-    def _clear(self, block: Block) -> None:
-        first = bisect_left(self.starts, block.address)
-        last = bisect_left(self.starts, block.address + max(block.size, 1))
-        for start in self.starts[first:last]:
-            del self.owners[start]
-        del self.starts[first:last]
 
     def at(self, address: int, segment: int) -> Owner | None:
         self._sort()
-        if not (n := bisect_right(self.starts, address)) or self.starts[n - 1] < segment:
+        start, _ = self.owners.around(address)
+        if start is None or start < segment:
             return None
-        owner = self.owners[self.starts[n - 1]]
+        owner = self.owners.by_start[start]
         return owner if not owner.block.size or owner.surely_holds(address) else None
 
 
@@ -53,7 +46,7 @@ class Allocations:
     def follow(self, call: Call, block: Block, time: int) -> None:
         address, blocks = block.address, self._pools if block.pooled else self._driver
         was_new = blocks.news.pop(address, None)
-        if call.action == "allocate" or not was_new or address in blocks.owners:
+        if call.action == "allocate" or not was_new or address in blocks.owners.by_start:
             blocks.news[address] = call, time
         if not block.pooled and call.action == "free":  # and with it, a pool's blocks inside it
             self._pools.news.pop(address, None)

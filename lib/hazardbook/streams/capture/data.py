@@ -186,7 +186,7 @@ class DataDecoder(Decoder):
             whole = Access(start, start, start, start + block.size, writes=True, step=1)
             self._log(Call("touch", stream, work, 0, self._thread.number, (whole,)))
         if function.effect == "free":
-            self._extents.forget(start, start + block.size)
+            self._extents.forget(start, block.size)
             self._log(Call("free", NO_STREAM, work, block=block))
 
 

@@ -15,6 +15,7 @@ from hazardbook.check import check
 from hazardbook.check.inputs import machine_code
 from hazardbook.check.inputs.nvcc import Nvcc
 from hazardbook.check.judging import RULES, NotUnderstood, judge
+from hazardbook.check.usage import Usage
 from hazardbook.errors import BadInput
 from hazardbook.gpu import rig
 from hazardbook.ir.sass import Cubin, Disassembly, disassembly, lower
@@ -194,7 +195,7 @@ def with_instruction(tmp_path_factory):
 
     def said(opcode, operands, steers=False):
         statements[at] = "", parse_opcode(opcode, steers), operands.replace("{}", register)
-        verdict = judge(lower(code, code.kernels[0]), None, RULES)
+        verdict = judge(lower(code, code.kernels[0]), Usage(), RULES)
         return {found.rule for found in verdict.findings if found.severity == "error"}
 
     return said

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hazardbook.check.judging import RULES, NotUnderstood, judge
+from hazardbook.check.usage import Usage
 from hazardbook.errors import BadInput
 from hazardbook.ir.ptx import calls, lower, parse
 
@@ -34,7 +35,7 @@ ret;
 
 def said(text):
     module = parse(text)
-    found = [f for k in module.kernels for f in judge(lower(module, k), None, RULES).findings]
+    found = [f for k in module.kernels for f in judge(lower(module, k), Usage(), RULES).findings]
     return {f"{each.severity} {each.rule}" for each in found if each.severity != "note"}
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hazardbook.check.judging import RULES, judge
+from hazardbook.check.usage import Usage
 from hazardbook.emulator.arithmetic import operation
 from hazardbook.ir import ssa
 from hazardbook.ir.effects import ExternalCall
@@ -168,7 +169,7 @@ def test_check_takes_a_sync_of_the_grid_for_a_barrier(synchronises):
         call.uni (u), cudaCGSynchronize, (s, t); }"""
     body = f"""mov.u32 a, %tid.x; mov.u32 c, tile; mad.lo.u32 b, a, 4, c; st.shared.u32 [b], a;
         {sync * synchronises} ld.shared.u32 a, [tile]; st.global.u32 [x], a;"""
-    found = judge(program(body), None, RULES).findings
+    found = judge(program(body), Usage(), RULES).findings
     assert ("shared-race" in {finding.rule for finding in found}) != synchronises
 
 

@@ -23,6 +23,24 @@ class CodeSite(NamedTuple):
 
 
 @dataclass(frozen=True)
+class LaunchValue:
+    """One part of a launch, such as its block or an argument, and where its value came from."""
+
+    name: str  # "grid", "block", "shared", "blockIdx.x", or a parameter's name
+    value: str  # as `hazardbook run` takes it
+    origin: Literal["read", "stated", "recorded", "required", "made up"]
+
+
+@dataclass(frozen=True)
+class ShownLaunch:
+    """The launch that showed a finding."""
+
+    configuration: tuple[LaunchValue, ...]
+    arguments: tuple[LaunchValue, ...]  # those that the search had to give a value
+    place: str = ""  # where the program makes it, if it was read or recorded
+
+
+@dataclass(frozen=True)
 class Finding:
     """One bug, or one suspicious piece of code, that a rule found in one kernel.
 
@@ -37,6 +55,7 @@ class Finding:
     line: int | None
     message: str
     code: str = ""  # the text of the line, if the file could be read
+    launch: ShownLaunch | None = field(default=None, compare=False)  # if a launch showed it
     # What a baseline recognises it by: a hash for each occurrence that this finding stands for.
     fingerprints: tuple[str, ...] = field(default=(), repr=False)
     # The instruction that is reported, and then the second instruction if the bug is between two.
@@ -57,7 +76,7 @@ class Finding:
 class Unjudged:
     """One rule could not check all of one kernel.
 
-    A rule gives the first two fields, and the checker adds the rest.
+    A rule gives the first two fields and the last, and the checker adds the rest.
     """
 
     reason: str
@@ -66,6 +85,7 @@ class Unjudged:
     file: str = ""
     rule: str = ""
     accepted: bool = False  # by a baseline, an exclude or max-skipped
+    unreached: tuple[Place, ...] = ()  # the lines that matter to the rule, and that no launch ran
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.findings import Finding, Unjudged
 from hazardbook.check.rules import RULES
+from hazardbook.check.usage import Usage
 from hazardbook.ir.instructions import NotUnderstood, Program, Shape
 
 __all__ = ["RULES", "NotUnderstood", "Shape", "Verdict", "judge"]
@@ -20,10 +21,10 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    program: Program, block: Shape | None, rules: Collection[str], build: str = ""
+    program: Program, usage: Usage, rules: Collection[str], effort: int = 1, build: str = ""
 ) -> Verdict:
     """Raises NotUnderstood if the kernel must be skipped. `build` is for machine code."""
-    kernel = Kernel(program, block)
+    kernel = Kernel(program, usage, effort)
     findings: dict[object, Finding] = {}
     unjudged: dict[str, Unjudged] = {}
     for rule in (rule for rule in RULES.values() if rule.id in rules):

@@ -8,11 +8,12 @@ from tqdm import tqdm
 from hazardbook.check import workers
 from hazardbook.check.cache import CheckCache, checker
 from hazardbook.check.inputs.source import DeviceCode, Source
-from hazardbook.check.judging import Shape
 from hazardbook.check.names import readable
 from hazardbook.check.settings import CheckSettings
+from hazardbook.check.usage import Usage
 from hazardbook.check.workers import InternalFailure, Outcome, WorkerPool
 from hazardbook.errors import BadInput
+from hazardbook.launches import KnownLaunch
 
 WORTH_A_PROCESS = 2**18  # bytes of code
 BATCHES_PER_CORE = 8  # more would share the work more evenly, but each parses its module again
@@ -24,7 +25,7 @@ class VerdictKey(NamedTuple):
     """Kernels with the same key share a verdict, whatever their names and files."""
 
     fingerprint: bytes
-    block: Shape | None
+    usage: Usage
     position: tuple[bytes, str] | None  # where the verdict's PTX lines must be the kernel's own
 
 
@@ -42,7 +43,7 @@ class VerdictStore:
     def __init__(self, settings: CheckSettings, cache: CheckCache) -> None:
         self._settings, self._cache = settings, cache
         options = settings.rules, list(settings.block.items()), list(settings.exclude_kernels)
-        self._cache_key = "verdicts", checker(), options
+        self._cache_key = "verdicts", checker(), options, settings.effort
         self._kernels: dict[ModuleKey, list[ModuleKernel] | BadInput | InternalFailure] = {}
         self._outcomes: dict[VerdictKey, Outcome] = {}
 
@@ -97,7 +98,9 @@ class VerdictStore:
             kernels = self._kernels[digest, has_lines] = []
             for index, (symbol, fingerprint) in enumerate(found):
                 name, position = readable(symbol), (digest, symbol) if has_lines else None
-                key = VerdictKey(fingerprint, self._settings.shape_of(name), position)
+                block = self._settings.shape_of(name)
+                usage = Usage((KnownLaunch("stated", block=block),) if block else ())
+                key = VerdictKey(fingerprint, usage, position)
                 kernels.append(ModuleKernel(name, symbol, key))
                 if not (key in self._outcomes or self._settings.excludes_kernel(name)):
                     pending.setdefault(key, (code, index))
@@ -106,8 +109,8 @@ class VerdictStore:
     def _judge_kernels(
         self, pool: WorkerPool, pending: dict[VerdictKey, tuple[DeviceCode, int]]
     ) -> None:
-        rules = tuple(self._settings.rules)
-        keys = {(code, index, key.block, rules): key for key, (code, index) in pending.items()}
+        options = tuple(self._settings.rules), self._settings.effort
+        keys = {(code, index, key.usage, *options): key for key, (code, index) in pending.items()}
         largest = len(keys) / (BATCHES_PER_CORE * self._settings.cores)
         batches: list[list[workers.Arguments]] = []
         for call in keys:

@@ -49,6 +49,7 @@ class CheckSettings:
     baseline: str | Path | None = None
     max_skipped: int | str | None = None
     strict: bool = False
+    effort: int = 1
     jobs: int | None = None
     cache: bool = True
     root: Path = field(default_factory=Path.cwd)  # where the patterns of `exclude` start

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from hazardbook.check.inputs.source import DeviceCode
-from hazardbook.check.judging import NotUnderstood, Shape, Verdict, judge
+from hazardbook.check.judging import NotUnderstood, Verdict, judge
+from hazardbook.check.usage import Usage
 from hazardbook.errors import BadInput, CouldNotCheck
 from hazardbook.ir import ptx, sass
 
@@ -50,14 +51,14 @@ def list_kernels(code: DeviceCode) -> list[tuple[str, bytes]] | BadInput | Inter
 
 
 def judge_kernel(
-    code: DeviceCode, index: int, block: Shape | None, rules: Collection[str]
+    code: DeviceCode, index: int, usage: Usage, rules: Collection[str], effort: int
 ) -> Outcome:
     # The exceptions are copied, because their tracebacks hold the kernel's whole graph.
     try:
         module, kernels = _parsed(code)
         if isinstance(module, sass.Disassembly):
-            return judge(sass.lower(module, kernels[index]), block, rules, build=code.arch)
-        return judge(ptx.lower(module, kernels[index]), block, rules)
+            return judge(sass.lower(module, kernels[index]), usage, rules, effort, code.arch)
+        return judge(ptx.lower(module, kernels[index]), usage, rules, effort)
     except NotUnderstood as refusal:
         return NotUnderstood(str(refusal))
     except BadInput as refusal:

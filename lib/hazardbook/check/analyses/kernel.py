@@ -10,6 +10,7 @@ from hazardbook.check.analyses.uniformity import ThreadLayout
 from hazardbook.check.search import Participants, SearchResult, find_participants, search
 from hazardbook.check.search.shapes import likely_shapes
 from hazardbook.check.search.slicing import KernelSlice
+from hazardbook.check.usage import Usage
 from hazardbook.emulator.barriers import is_named
 from hazardbook.emulator.threads import MOST_THREADS
 from hazardbook.ir import ssa
@@ -23,15 +24,18 @@ from hazardbook.ir.waits import GLOBAL, Wait, find_waits
 class Kernel:
     """One kernel in SSA form, with the analyses that rules share. Each is run when first needed.
 
-    `block` is the shape that the user gave. A shape that the kernel itself requires comes first.
+    `effort` multiplies the budgets of the launch search.
     """
 
-    def __init__(self, program: Program, block: Shape | None) -> None:
+    def __init__(self, program: Program, usage: Usage, effort: int) -> None:
         # The source line of the kernel's signature, if there is line information.
         self.entry_places = program.instructions[0].places if program.instructions else ()
         self.code = ssa.build(program)
         self._name = program.name
-        self.shape = program.shape or block
+        self.usage, self.effort = usage, effort
+        blocks = {launch.block for launch in usage.launches}
+        # The block's shape, if the kernel requires one or all of its launches have the same.
+        self.shape = program.shape or (blocks.pop() if len(blocks) == 1 else None)
         # The most threads that a block can have, if anything says so.
         self.max_threads = math.prod(self.shape) if self.shape else program.most_threads
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 
 LIBRARY_FOLDER = re.compile(
@@ -11,6 +12,7 @@ LIBRARY_FOLDER = re.compile(
     r"|cccl|cub|thrust|libcudacxx|cutlass|cute|aten|c10",
     re.IGNORECASE,
 )
+SUBMODULE = re.compile(rb'(?m)^\s*path\s*=\s*"?(.*?)"?\s*$')  # in .gitmodules
 
 
 def resolved(path: str | Path) -> Path:
@@ -45,3 +47,27 @@ def is_library_header(header: Path, user: Path) -> bool:
         LIBRARY_FOLDER.fullmatch(folder.name) or os.path.exists(folder / ".git")
         for folder in entered
     )
+
+
+def in_repository(file: str) -> str:
+    """The file's path from the root of its git repository, by which GitHub knows it.
+
+    The name of what is not a file in a repository, such as a member of a wheel, is left as it is.
+    """
+    if not os.path.isfile(file):
+        return file
+    whole = resolved(file)
+    if not (roots := [folder for folder in whole.parents if os.path.exists(folder / ".git")]):
+        return file
+    root = next(
+        (inner for inner, outer in pairwise(roots) if not _is_part(inner, outer)), roots[-1]
+    )
+    return str(whole.relative_to(root))
+
+
+def _is_part(inner: Path, outer: Path) -> bool:
+    """Whether one repository is a submodule of another, or a library that its build has fetched."""
+    if any(map(LIBRARY_FOLDER.fullmatch, inner.parent.relative_to(outer).parts)):
+        return True
+    listed = (outer / ".gitmodules").read_bytes() if (outer / ".gitmodules").is_file() else b""
+    return os.fsencode(inner.relative_to(outer)) in SUBMODULE.findall(listed)

@@ -1,5 +1,6 @@
 """Workflow commands, which GitHub Actions shows beside the lines of a pull request."""
 
+from hazardbook.check import paths
 from hazardbook.check.output import ReportOptions, text
 from hazardbook.check.results import Result
 
@@ -13,9 +14,10 @@ def render(result: Result, options: ReportOptions) -> str:
     for group in options.groups(result):
         found = group[0]
         message = f"In {text.kernels(group)}: {found.message}"
-        where = {"file": found.file, "line": found.line, "title": found.rule}
+        where = {"file": paths.in_repository(found.file), "line": found.line, "title": found.rule}
         lines.append(_command(COMMANDS[found.severity], message, **where))
-    lines += [_command("error", why, file=file) for file, why in text.failures(result)]
+    for file, why in text.failures(result):
+        lines.append(_command("error", why, file=paths.in_repository(file)))
     lines += [_command("warning", notice) for notice in result.notices]
     rest = [*text.gaps(result, options), text.summary(result, options)]
     return "\n".join([*lines, _command("notice", "\n".join(rest), title="hazardbook check")])

@@ -1,22 +1,27 @@
 """The report as SARIF 2.1.0, for code scanning."""
 
+import inspect
 import json
 import os
+import textwrap
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from hazardbook import __version__
+from hazardbook.check import paths
 from hazardbook.check.findings import Finding
 from hazardbook.check.judging import RULES
 from hazardbook.check.output import ReportOptions, text
 from hazardbook.check.results import Result
+from hazardbook.check.rule import Rule
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
 # In a message, braces are placeholders and square brackets are links.
 PLAIN = str.maketrans({"{": "{{", "}": "}}", "[": r"\[", "]": r"\]"})
+LONGEST_DESCRIPTION = 1024  # characters, for GitHub
 
 
 def render(result: Result, options: ReportOptions) -> str:
@@ -24,6 +29,7 @@ def render(result: Result, options: ReportOptions) -> str:
         {
             "id": rule.id,
             "shortDescription": {"text": rule.summary},
+            "fullDescription": {"text": _description(rule)},
             "help": {"text": f"{rule.summary} See hazardbook's docs/rules.md#{rule.id}."},
         }
         for rule in RULES.values()
@@ -45,9 +51,18 @@ def render(result: Result, options: ReportOptions) -> str:
     return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1)
 
 
+def _description(rule: Rule) -> str:
+    """The docstring of the rule's file, on one line."""
+    said = (inspect.getmodule(rule.check).__doc__ or rule.summary).removeprefix(
+        f"The rule `{rule.id}`: "
+    )
+    return textwrap.shorten(said[0].upper() + said[1:], LONGEST_DESCRIPTION, placeholder=" ...")
+
+
 def _result(group: list[Finding]) -> dict[str, Any]:
     found = group[0]
-    uri = Path(found.file).as_uri() if os.path.isabs(found.file) else quote(os.fsencode(found.file))
+    file = paths.in_repository(found.file)
+    uri = Path(file).as_uri() if os.path.isabs(file) else quote(os.fsencode(file))
     place: dict[str, Any] = {"artifactLocation": {"uri": uri}}
     if found.line:
         snippet = {"snippet": {"text": text.printable(found.code, keep="\t")}} if found.code else {}

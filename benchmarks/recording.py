@@ -10,6 +10,7 @@ from typing import Any
 from hazardbook.files import write_whole
 
 FOLDER = Path("results/speed")
+NOT_MEASURED = "This has not been measured.\n"
 
 
 def cpu_seconds() -> float:
@@ -36,6 +37,16 @@ def recorded(benchmark: str) -> dict[str, Any]:
     """The stored figures of a benchmark, by the name of the machine."""
     paths = sorted(FOLDER.glob(f"{benchmark}/*.json"), key=lambda path: ("@" in path.stem, path))
     return {path.stem: json.loads(path.read_bytes())["figures"] for path in paths}
+
+
+def stored(benchmark: str) -> dict[str, Any]:
+    """The stored figures of a benchmark that is the same on every machine. They may be empty."""
+    return next(iter(recorded(benchmark).values()), {})
+
+
+def share(part: int, whole: int) -> str:
+    """Such as "9 (75%)". It is rounded down, so that a near miss of a target shows as one."""
+    return f"{part:,} ({100 * part // whole}%)" if whole else "0"
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

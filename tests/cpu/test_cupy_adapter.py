@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from hazardbook import cpu
-from hazardbook.cpu.cupy import kernels
+from hazardbook.check.inputs.python import recipes
 from hazardbook.errors import CouldNotCheck
 from hazardbook.gpu.compiler import compile_afresh
 
@@ -174,7 +174,7 @@ def test_much_shared_memory_must_be_asked_for(gpu, cp):
 @pytest.mark.parametrize("is_installed", [True, False])
 def test_complex_and_half_numbers(cp, monkeypatch, is_installed):
     if not is_installed:
-        monkeypatch.setattr(kernels, "_headers", lambda: kernels.OWN_HEADERS)
+        monkeypatch.setattr(recipes, "_headers", lambda: recipes.OWN_HEADERS)
     code = f"""#include <cupy/complex.cuh>  // {is_installed}
     #include <cuda_fp16.h>
     extern "C" __global__ void k(complex<float>* z, complex<float> w, __half h) {{

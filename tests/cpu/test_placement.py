@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from hazardbook.cpu import Emulation
-from hazardbook.cpu.imports import when_imported
 from hazardbook.errors import BadInput
+from hazardbook.imports import when_imported
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from hazardbook.cpu import numba
 from hazardbook.cpu.emulation import Emulation
-from hazardbook.cpu.imports import when_imported
+from hazardbook.imports import when_imported
 
 SMS, BLOCKS_PER_SM = 2, 3
 

@@ -30,8 +30,10 @@ class SourceLines:
 
     def locate(self, found: Finding, source: Source) -> Finding:
         """A rule's finding in `source`, with its file, line, code and fingerprint filled in."""
-        if source.text and source.name not in self._files:
-            self._files[source.name] = source.text.split("\n")
+        for name in source.texts.keys() - self._files.keys():
+            self._files[name] = source.texts[name].split("\n")
+        for usual, spelling in source.spellings.get(found.kernel, {}).items():
+            found = replace(found, message=found.message.replace(usual, spelling))
         sites = tuple(site._replace(places=_places(site, source)) for site in found.sites)
         if own := own_place(sites[0].places):
             code = shorten(self._text(own), LONGEST_QUOTE)

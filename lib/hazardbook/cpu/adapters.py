@@ -7,7 +7,7 @@ from typing import Any
 
 from hazardbook.cpu import cupy
 from hazardbook.cpu.emulation import Emulation
-from hazardbook.cpu.imports import when_imported
+from hazardbook.imports import when_imported
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -49,8 +49,6 @@ class CompiledKernel:
     function: ptx.Function
     source: Source
     name: str = ""  # as findings show it. By default it is the symbol, demangled
-    # How its language writes the functions of CUDA C++ that findings advise, if not as C++ does.
-    spellings: Mapping[str, str] = field(default_factory=dict)
     _loaded: LoadedKernel | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -60,11 +58,6 @@ class CompiledKernel:
         """Raises NotUnderstood if the emulator cannot follow its code."""
         self._loaded = self._loaded or LoadedKernel(self.module, self.function, self.name)
         return self._loaded
-
-    def reworded(self, found: Finding) -> Finding:
-        for usual, own in self.spellings.items():
-            found = replace(found, message=found.message.replace(usual, own))
-        return found
 
 
 @dataclass
@@ -230,9 +223,7 @@ class Emulation:
         """The findings of all launches so far. Its `errors` has any launch that was not run too."""
         builder, kernels = ResultBuilder(CheckSettings()), dict[str, set[str]]()
         for kernel, seen in self._seen.items():
-            builder.add_findings(
-                kernel.source, kernel.name, map(kernel.reworded, seen.findings.values())
-            )
+            builder.add_findings(kernel.source, kernel.name, seen.findings.values())
             kernels.setdefault(kernel.source.name, set()).add(kernel.name)
         result = EmulationResult(**vars(builder.build()))
         result.launches, result.threads = self.launches, self._threads

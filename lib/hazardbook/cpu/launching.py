@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from hazardbook.check.inputs.python.literals import KernelText, callers
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu import programs
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
-from hazardbook.cpu.literals import KernelText, callers
 from hazardbook.cpu.parameters import ArrayArgument, KernelCall, from_python
 from hazardbook.cpu.programs import ChosenKernel
 from hazardbook.cpu.results import EmulationResult

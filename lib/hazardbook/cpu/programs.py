@@ -13,19 +13,19 @@ from tempfile import TemporaryDirectory
 from hazardbook.check import names
 from hazardbook.check.inputs.discovery import FileFinder
 from hazardbook.check.inputs.flags import Flags
+from hazardbook.check.inputs.python.literals import KernelText
+from hazardbook.check.inputs.python.recipes import POINTER_TO_NAMED, naming
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.inputs.targets import read_ptx
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.declarations import Declarations
 from hazardbook.cpu.emulation import CompiledKernel
-from hazardbook.cpu.literals import KernelText
 from hazardbook.errors import BadInput, CompileError
 from hazardbook.ir import ptx
 
 ARCH = "sm_90"  # the emulated card is an H100
 DEBUG = "-G"
 MOST_LISTED = 20  # kernels, in a message
-_POINTER_TO_NAMED = "hazardbook_named_{}"
 
 
 class CompiledProgram:
@@ -76,18 +76,10 @@ class CompiledProgram:
 
     def symbol_of_expression(self, index: int) -> str:
         """The symbol of one of the expressions that were given to `naming`."""
-        return self.module.initial_value(_POINTER_TO_NAMED.format(index)).relocations[0].name
+        return self.module.initial_value(POINTER_TO_NAMED.format(index)).relocations[0].name
 
 
 ChosenKernel = tuple[CompiledProgram, CompiledKernel]
-
-
-def naming(expressions: Sequence[str]) -> str:
-    """Code to put after a source, which instantiates each of these kernels or variables."""
-    return "".join(
-        f'\nextern "C" {{ __device__ auto {_POINTER_TO_NAMED.format(n)} = &{e.lstrip("& ")}; }}\n'
-        for n, e in enumerate(expressions)
-    )
 
 
 def _bare(name: str) -> str:
@@ -167,7 +159,7 @@ def compiled_text(code: KernelText, settings: CheckSettings, appended: str = "")
         except CompileError as error:
             said = code.relocated_errors(str(error).replace(str(path), "the source"))
             raise CompileError(said) from None
-        return replace(source, name=code.name, text=code.text), code.relocated(text)
+        return replace(source, name=code.name, texts=code.source.texts), code.relocated(text)
 
     with _temporary_source(f'#line 1 "{code.name}"\n{code.text}{appended}') as path:
         return with_declarations(partial(read, path))

@@ -46,4 +46,4 @@ def _from_cupy(kernel: Any, context: ReadContext) -> Source:
     options = *kernel.options, f"-I{Path(cupy.__file__).parent / '_core/include'}"
     file = NvrtcFile(kernel.code, f"<{kernel.name}>", context.flags, options)
     source = architectures.compiled(kernel.name, file, (), context)
-    return replace(source, only=kernel.name, text=kernel.code, defined=[])
+    return replace(source, only=kernel.name, texts={kernel.name: kernel.code}, defined=[])

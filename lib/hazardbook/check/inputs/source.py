@@ -45,7 +45,9 @@ class Source:
     unread: dict[str, str] = field(default_factory=dict)  # kernels with no usable code, and why
     for_other_cards: set[str] = field(default_factory=set)  # those of them that --arch leaves out
     only: str | None = None  # the one kernel that was asked for
-    text: str | None = None  # the code, if it is in no file
+    texts: dict[str, str] = field(default_factory=dict)  # code that is in no file, by its name
+    # For a kernel that is not C++: how its language writes the functions that findings advise.
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
     failures: list[FailedFile] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     # The rest is known only for CUDA source.

@@ -4,21 +4,16 @@
 does all other work on its arrays.
 """
 
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
+from hazardbook.check.inputs.python.recipes import OF_CUPY
 from hazardbook.cpu.cupy import current
 from hazardbook.cpu.emulation import Emulation
-from hazardbook.cpu.imports import asked_first
-
-OF_CUPY = re.compile(r"cupyx?(\..*)?")  # the names of its modules
+from hazardbook.imports import StandInFinder, asked_first
 
 
 @contextmanager
@@ -32,21 +27,6 @@ def installed(emulation: Emulation) -> Iterator[None]:
         yield
 
 
-class _StandInFinder(MetaPathFinder, Loader):
-    """Answers every import of CuPy's modules."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if OF_CUPY.fullmatch(name) else None
-
-    def create_module(self, spec: ModuleSpec) -> Any:
-        return _stand_in(spec.name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        pass
-
-
 def _stand_in(name: str) -> Any:
     return import_module("hazardbook.cpu.cupy.namespaces").module_named(name)
 
@@ -56,7 +36,7 @@ def _in_place_of_cupy() -> Iterator[None]:
     real = _removed_from_sys_modules()
     try:
         with ExitStack() as stack:
-            stack.enter_context(asked_first(_StandInFinder()))
+            stack.enter_context(asked_first(StandInFinder(OF_CUPY, _stand_in)))
             for namespace, name, stand_in in [*_references(real)] if "cupy" in real else ():
                 stack.callback(_put_back, namespace, name, namespace[name], stand_in)
                 namespace[name] = stand_in

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from hazardbook.check import paths
+from hazardbook.check.inputs.python.literals import callers
 from hazardbook.cpu.emulation import Emulation
-from hazardbook.cpu.literals import callers
 from hazardbook.errors import CouldNotCheck
 
 emulations: list[Emulation] = []  # those that are open, the innermost last

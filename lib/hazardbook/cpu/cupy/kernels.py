@@ -5,9 +5,8 @@ import re
 import shlex
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, cached_property
-from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ import numpy as np
 
 from hazardbook.check.inputs.flags import Flags
 from hazardbook.check.inputs.nvrtc import NvrtcFile
+from hazardbook.check.inputs.python.literals import KernelText, callers
+from hazardbook.check.inputs.python.recipes import ModuleRecipe, naming
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu import programs
@@ -26,7 +27,6 @@ from hazardbook.cpu.cupy.runtime import (
     PartlyEmulated,
 )
 from hazardbook.cpu.emulation import CompiledKernel
-from hazardbook.cpu.literals import KernelText, callers
 from hazardbook.cpu.parameters import KernelCall
 from hazardbook.cpu.programs import CompiledProgram
 from hazardbook.emulator.kernels import LoadedKernel
@@ -34,23 +34,6 @@ from hazardbook.emulator.runtime import DEFAULT_SHARED
 from hazardbook.emulator.threads import MOST_THREADS, Launch, as_shape
 from hazardbook.errors import BadInput, CompileError
 from hazardbook.ir.instructions import Place
-
-OWN_HEADERS = Path(__file__).with_name("include")  # for where CuPy is not installed
-CUCOMPLEX = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<cuComplex\.h>")
-
-
-@dataclass(frozen=True)
-class ModuleRecipe:
-    """All that goes into a module. As in CuPy, equal recipes share one module and its variables."""
-
-    code: str | None
-    file_path: str | None
-    options: tuple[str, ...]
-    backend: str
-    translate_cucomplex: bool
-    name_expressions: tuple[str, ...]
-    label: str = field(compare=False)  # for the lines that are in no Python file
-    near: Sequence[Place] = field(compare=False)
 
 
 @cache
@@ -60,25 +43,20 @@ def _compiled(recipe: ModuleRecipe) -> CompiledProgram:
         if path.suffix.lower() != ".ptx":
             raise current.refusal(f"{path} cannot be run on the CPU, since it is not PTX")
         return programs.compiled_ptx(path)
-    code = recipe.code
-    if recipe.translate_cucomplex:
-        code = CUCOMPLEX.sub("#include <cupy/cuComplex_bridge.h>", code)
-    text, appended = KernelText(code, recipe.label, recipe.near), recipe.name_expressions
-    options = *recipe.options, "-ftz=true", f"-I{_headers()}"
-    options += ("-include=cupy/complex.cuh",) * recipe.translate_cucomplex
+    code, options = recipe.translated_code(), recipe.compiler_options()
+    text, arch = KernelText(code, recipe.label, recipe.near), _arch(recipe.options)
 
     def with_nvrtc(*more: str) -> tuple[Source, str]:
-        # The emulated card decides the architecture, and a debug build would not be optimised.
-        own = [word for word in options if not re.match(r"--?(G$|device-debug|(gpu-)?arch)", word)]
-        file = NvrtcFile(code + programs.naming(appended), text.name, Flags(nvcc=more), own)
+        whole = code + naming(recipe.name_expressions)
+        file = NvrtcFile(whole, text.name, Flags(nvcc=more), options)
         try:
-            return text.source, text.relocated(file.ptx(_arch(options)).decode())
+            return text.source, text.relocated(file.ptx(arch).decode())
         except CompileError as error:
             raise CompileError(text.relocated_errors(str(error))) from None
 
     try:
         if recipe.backend == "nvcc":
-            settings = CheckSettings([_arch(options)], flags=shlex.join(options))
+            settings = CheckSettings([arch], flags=shlex.join(options))
             return programs.compiled_text(text, settings)
         return programs.with_declarations(with_nvrtc)
     except CompileError as error:
@@ -90,12 +68,6 @@ def _compiled(recipe: ModuleRecipe) -> CompiledProgram:
 def _arch(options: Sequence[str]) -> str:
     has_features = any(re.search(r"arch\S*[= ](sm|compute)_90a", each) for each in options)
     return programs.ARCH + "a" * has_features
-
-
-def _headers() -> Path:
-    spec = PathFinder.find_spec("cupy")
-    folders = (spec and spec.submodule_search_locations) or []
-    return next(filter(Path.is_dir, (Path(f, "_core/include") for f in folders)), OWN_HEADERS)
 
 
 class _HasRecipe(PartlyEmulated):

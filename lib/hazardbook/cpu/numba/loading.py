@@ -90,8 +90,9 @@ class EmulatedFunction(numba_driver.Function):  # type: ignore[misc]
             if Path(file).is_file():
                 source = Source(paths.shown(paths.resolved(file)), [])
             else:  # such as a notebook's cell
-                source = Source(file, [], text="".join(linecache.getlines(file)))
-        return CompiledKernel(code, code.functions[self.name], source, name, SPELLINGS)
+                source = Source(file, [], texts={file: "".join(linecache.getlines(file))})
+            source.spellings[name] = SPELLINGS
+        return CompiledKernel(code, code.functions[self.name], source, name)
 
     @property
     def most_threads(self) -> int:

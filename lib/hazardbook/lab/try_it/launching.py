@@ -10,10 +10,10 @@ from unittest.mock import patch
 
 import cupy
 
-from hazardbook.cpu.imports import when_imported
 from hazardbook.emulator.threads import Launch, as_shape
 from hazardbook.gpu import rig
 from hazardbook.gpu.observing import Row
+from hazardbook.imports import when_imported
 from hazardbook.lab.try_it import cell
 from hazardbook.lab.try_it.cell import CellFunction
 from hazardbook.lab.try_it.vetting import shape_of

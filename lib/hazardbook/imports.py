@@ -1,5 +1,6 @@
-"""Acting on a library when the program imports it, so that one that is never used costs nothing."""
+"""Acting on a library when a program imports it, or giving the program a stand-in for it."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,24 @@ def asked_first(finder: MetaPathFinder) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(finder)
+
+
+class StandInFinder(MetaPathFinder, Loader):
+    """Answers each import of a module whose name matches, with what `stand_in` gives for it."""
+
+    def __init__(self, names: re.Pattern[str], stand_in: Callable[[str], ModuleType]) -> None:
+        self._names, self._stand_in = names, stand_in
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if self._names.fullmatch(name) else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._stand_in(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
 
 
 class _ImportWatcher(MetaPathFinder, Loader):

@@ -25,7 +25,7 @@ from hazardbook.ir.instructions import Place
 # The first group is a word. What only quotes, escapes or formats a Python string is left out.
 _WORD = re.compile(r"""\\+[nt]|\b(?i:[rfbu]{1,2})["']|(\w+|[^\w\s"'\\{}%$])""")
 _DEVICE_CODE = r"__global__|__device__|threadIdx"
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_PACKAGE = str(Path(__file__).parents[3]) + os.sep
 _LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _PLACEHOLDER = re.compile(r"(?<!\{)\{[^\s{};][^{};]*\}|%(\(\w+\))?[sdf]\b|\$\w+")
 # A literal is taken for a part of the text if this much of it is there, and one run this long.
@@ -67,7 +67,7 @@ class KernelText:
 
     @property
     def source(self) -> Source:
-        return Source(self.name, [], text=self.text)
+        return Source(self.name, [], texts={self.name: self.text})
 
     def relocated(self, ptx: str) -> str:
         """The PTX of this text, with line information that names the Python files."""

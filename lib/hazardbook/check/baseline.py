@@ -181,7 +181,7 @@ def _finding(entry: Any) -> Finding:
     line = entry["line"] if isinstance(entry.get("line"), int) else None
     code, hashes = _text(entry.get("code", "")), tuple(map(_text, entry.get("fingerprints", ())))
     where = *_kernel_and_file(entry), line
-    return Finding(_text(entry["rule"]), entry["severity"], *where, "", code, hashes)
+    return Finding(_text(entry["rule"]), entry["severity"], *where, "", code, fingerprints=hashes)
 
 
 def _unjudged(entry: Any) -> Unjudged:

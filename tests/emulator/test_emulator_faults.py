@@ -1,4 +1,7 @@
-"""Each example in kernels/faults.cu has the violations of its heading, and its fixed form none."""
+"""The examples in kernels/faults.cu and kernels/memory_model.cu.
+
+Each has the violations of its heading, and its fixed form has none.
+"""
 
 import re
 from functools import cache
@@ -8,12 +11,15 @@ import numpy as np
 import pytest
 from emulated import FOLDER, SCHEDULES, compiled, launch
 
+from hazardbook.emulator.observers import access_log
 from hazardbook.emulator.violations import ViolationKind
+from hazardbook.gpu import rig
 
 pytestmark = pytest.mark.slow
 BLOCKS, THREADS, WORDS, N = 7, 128, 2048, 256
 NAMES = f"const int b = blockIdx.x, g = {THREADS} * b + t, WORDS = {WORDS}; int* word = (int*)flag;"
-PARTS = re.split(r"(?m)^// ([A-Z_]+|clean): (.*)\n", (FOLDER / "faults.cu").read_text())[1:]
+TEXT = "".join((FOLDER / name).read_text() for name in ("faults.cu", "memory_model.cu"))
+PARTS = re.split(r"(?m)^// ([A-Z_]+|clean): (.*)\n", TEXT)[1:]
 EXAMPLES = {
     title: check_examples.Example("", kind, title, f"{NAMES}\n{body}")
     for kind, title, body in zip(PARTS[::3], PARTS[1::3], PARTS[2::3], strict=True)
@@ -48,6 +54,23 @@ def test_a_fault_is_found_under_every_schedule(title):
 def test_correct_code_has_no_finding_under_any_schedule(title):
     for options in SCHEDULES:
         assert outcome(title, EXAMPLES[title].has_a_fix, **options).is_clean, options
+
+
+def test_check_agrees_on_the_order_within_a_block(tmp_path):
+    builds = check_examples.builds_of(e for t, e in EXAMPLES.items() if t.endswith("in one block"))
+    (path := tmp_path / "a.ptx").write_text(rig.ptx(check_examples.module(builds), "sm_90"))
+    found = check_examples.findings_by_kernel(path, builds, select=["shared-race"])
+    assert {(e.title, fixed): found[name] for name, (e, fixed) in builds.items()} == {
+        (e.title, fixed): set() if fixed or e.answer == "clean" else {("error", "shared-race")}
+        for e, fixed in builds.values()
+    }
+
+
+def test_readers_that_were_too_many_to_remember_are_no_silent_pass(monkeypatch):
+    monkeypatch.setattr(access_log, "MOST_UNSORTED", 0)
+    monkeypatch.setattr(access_log, "MOST_ENTRIES", 1)
+    (gap,) = outcome("flags order the first and the last of three readers").gaps
+    assert "too many accesses" in gap.reason
 
 
 def test_every_kind_of_violation_has_an_example():

@@ -52,6 +52,7 @@ INLINE void bulk_store(int* to, const int* from, int bytes) {
       :: "l"(to), "r"(at(from)), "r"(bytes));
 }
 INLINE void await_stores() { ASM("cp.async.bulk.wait_group.read 0;" ::); }
+INLINE void finish_stores() { ASM("cp.async.bulk.wait_group 0;" ::); }
 INLINE void fetch(const Map* map) {
   ASM("cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {0}], [%0];" :: "r"(0), "l"(map));

@@ -105,7 +105,7 @@ def test_an_instruction_keeps_its_kind_and_its_opcode():
         sust.b.1d.b32.trap [x, {a}], {a};""")
     assert {(node.op, node.form.opcode) for node in found} >= {
         ("opaque", "%smid"),
-        ("own", "%clock64"),
+        ("timing", "%clock64"),
         ("opaque", "sad.u32"),
         ("other", "nanosleep.u32"),
         ("other", "sust.b.1d.b32.trap"),

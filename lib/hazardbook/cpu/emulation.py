@@ -152,8 +152,8 @@ class Emulation:
         report = run(self._options, *self._observers, *[journal] * may_rerun)
         seen = self._seen.setdefault(kernel, _Seen())
         self._add(seen, [*findings.of(report.violations)])
-        if report.missed_reads:
-            _add_gap(seen, "global-race", "it writes an array that it seemed only to read")
+        if report.race_gap:
+            _add_gap(seen, "global-race", report.race_gap)
         has_errors = any(each.severity == "error" for each in seen.findings.values())
         if not (report.ended or has_errors):
             self._look_again(seen, loaded, run, report, journal, findings)

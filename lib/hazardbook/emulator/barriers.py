@@ -11,7 +11,7 @@ from hazardbook.emulator.events import BarrierOpening, Waiting
 from hazardbook.emulator.ordering import NO_KNOWLEDGE, Knowledge
 from hazardbook.emulator.threads import WARP, Indices, Mask
 from hazardbook.emulator.violations import KernelFailed, Violation, ViolationKind
-from hazardbook.ir.effects import Barrier
+from hazardbook.ir.effects import Barrier, is_relaxed
 from hazardbook.ir.ssa import Node
 
 if TYPE_CHECKING:
@@ -111,7 +111,9 @@ class Barriers:
             current.waiting[node] = current.waiting.get(node, False) | active
         else:
             for slot in threads.slots_with(active):
-                own = machine.ordering.gather(threads.in_slot(active, slot))
+                own = machine.ordering.arrival(
+                    threads.in_slot(active, slot), is_relaxed(node.effect)
+                )
                 earlier = current.left_behind.get(slot, NO_KNOWLEDGE)
                 current.left_behind[slot] = machine.ordering.merge(earlier, own)
             machine.resume(node, active)

@@ -58,7 +58,7 @@ class Clocks:
             (self.lanes, lanes),
             (self.warp_time, warp_time),
             (self.block_time, block_time),
-            (self._source, _at(self._source, parents).max(axis=0)),
+            (self._source, self.sources(parents).max(axis=0)),
             (self._end_of_parents, len(self._parents) + (numbers + 1) * len(parents)),
             (self._parents, parents.T),
             (self.time, np.full(len(ids), now)),
@@ -96,9 +96,13 @@ class Clocks:
         self._source[clock] = clock
         return clock
 
+    def sources(self, clocks: Indices) -> Indices:
+        """For each clock, the ancestor that it last learned from a flag, or NOTHING."""
+        return _at(self._source, clocks)
+
     def know(self, clocks: Indices, ids: Indices, times: Indices) -> Mask:
         """For each clock: does it know of what the thread beside it did at the time beside it?"""
-        sources = _at(self._source, clocks)
+        sources = self.sources(clocks)
         known = self._say_so_themselves(sources, ids, times)
         for asked in (sources, clocks):
             if len(entries := (~known & (asked != NOTHING)).nonzero()[0]):

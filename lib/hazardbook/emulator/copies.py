@@ -18,10 +18,13 @@ if TYPE_CHECKING:
     from hazardbook.emulator.machine import Machine
 
 WORD = 4  # bytes that are moved at a time
+# The parts of copies that are waited for separately: `cp.async`, a bulk store's read of shared
+# memory, and its write to global memory, which a `.read` wait leaves unfinished.
+GROUP, BULK, BULK_WRITE = "group", "bulk", "bulk write"
 
 
 class _Copy(NamedTuple):
-    access: MemoryAccess  # its side in shared memory
+    access: MemoryAccess  # its side in shared memory, or its write to global memory
     groups: Indices  # for each entry, how many groups its thread had committed before it
 
 
@@ -31,14 +34,14 @@ class AsyncCopies:
     def __init__(self, machine: "Machine") -> None:
         self._machine = machine
         self._commits: dict[str, Indices] = {}
-        self._pending: dict[str, list[_Copy]] = {"group": [], "bulk": []}
+        self._pending: dict[str, list[_Copy]] = {GROUP: [], BULK: [], BULK_WRITE: []}
         # For each thread, the time of its last `cp.async` that an mbarrier has seen complete.
         self._landed: Indices = None
         self._read: dict[int, Any] = {}  # by size: what the copy that is being started has read
 
     def start_blocks(self, started: Mask) -> None:
-        for completion, copies in self._pending.items():
-            self._pending[completion] = _parts(copies, [~started[c.access.threads] for c in copies])
+        for part, copies in self._pending.items():
+            self._pending[part] = _parts(copies, [~started[c.access.threads] for c in copies])
 
     def start(self, node: Node, active: Mask) -> None:
         """A copy is two instructions: its read, and then its write."""
@@ -55,14 +58,16 @@ class AsyncCopies:
             move = self._write if node.access.writes else self._load
             moved = min(size, MOST_SHARED + WORD) // WORD * WORD  # enough to be out of bounds
             accesses = move(node, these, addresses, moved) if moved else []
-            self.track(node, these, size, [a for a in accesses if a.buffer.space == "shared"])
+            if not node.access.writes:  # a read of global memory counts as done at once
+                accesses = [each for each in accesses if each.buffer.space == "shared"]
+            self.track(node, these, size, accesses)
 
     def _load(
         self, node: Node, threads: Indices, addresses: Indices, size: int
     ) -> list[MemoryAccess]:
         """Bytes beyond the source's size, which is a fourth operand, are zeros."""
         memory, sizes = self._machine.memory, np.full(len(threads), size)
-        if node.access.completion == "group":
+        if node.access.completion == GROUP:
             sizes = for_each(self._machine.registers[node.operands[3]], threads) & 0xFFFFFFFF
         width = 1 if (sizes % WORD).any() else WORD
         steps = np.arange(0, size, width)
@@ -89,11 +94,12 @@ class AsyncCopies:
         return [access for access, _ in pieces]
 
     def track(self, node: Node, threads: Indices, size: int, accesses: list[MemoryAccess]) -> None:
-        """Keep a copy's accesses to shared memory until what completes it is waited for."""
+        """Keep a copy's accesses until what completes it is waited for."""
         completion = node.access.completion
         if completion != "phase":
             commits = self._commits_of(completion)
-            self._pending[completion] += [_Copy(each, commits[each.threads]) for each in accesses]
+            part = BULK_WRITE if completion == BULK and node.access.writes else completion
+            self._pending[part] += [_Copy(each, commits[each.threads]) for each in accesses]
         elif node.access.writes:
             self._machine.mbarriers.carry(node, threads, size, accesses)
 
@@ -102,33 +108,37 @@ class AsyncCopies:
         if not group.waits:
             commits += active
             return
-        copies = self._unfinished(group.completion)
         left = node.operands[0] if node.operands and isinstance(node.operands[0], int) else 0
-        done = [
-            active[c.access.threads] & (c.groups < commits[c.access.threads] - left) for c in copies
-        ]
+        self._finish(group.completion, active, commits - left)
+        if group.completion == BULK and not group.sources_only:
+            self._finish(BULK_WRITE, active, commits - left)
+
+    def _finish(self, part: str, active: Mask, groups: Indices) -> None:
+        """Each active thread has waited for this many of its groups."""
+        copies = self._unfinished(part)
+        done = [active[c.access.threads] & (c.groups < groups[c.access.threads]) for c in copies]
         for copy in _parts(copies, done):
             self._machine.observers.copy_finished(copy.access, True)
-        self._pending[group.completion] = _parts(copies, [~each for each in done])
+        self._pending[part] = _parts(copies, [~each for each in done])
 
     def in_flight(self) -> list[MemoryAccess]:
         """The `cp.async` copies that an mbarrier can be made to wait for."""
-        return [copy.access for copy in self._unfinished("group")]
+        return [copy.access for copy in self._unfinished(GROUP)]
 
     def land(self, access: MemoryAccess) -> None:
         """A thread has waited for the mbarrier that this copy completes on."""
         self._machine.observers.copy_finished(access, False)
-        if access.node.access.completion == "group":
+        if access.node.access.completion == GROUP:
             if self._landed is None:
                 self._landed = np.zeros(self._machine.threads.count, np.int64)
             self._landed[access.threads] = np.maximum(self._landed[access.threads], access.time)
 
-    def _unfinished(self, completion: str) -> list[_Copy]:
-        if completion == "group" and self._landed is not None:
-            copies = self._pending[completion]
+    def _unfinished(self, part: str) -> list[_Copy]:
+        if part == GROUP and self._landed is not None:
+            copies = self._pending[part]
             later = [c.access.time > self._landed[c.access.threads] for c in copies]
-            self._pending[completion] = _parts(copies, later)
-        return self._pending[completion]
+            self._pending[part] = _parts(copies, later)
+        return self._pending[part]
 
     def _commits_of(self, completion: str) -> Indices:
         if completion not in self._commits:

@@ -8,6 +8,7 @@ from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.executable import Segment
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.threads import Indices, Mask
+from hazardbook.ir.effects import Fence
 from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node
 
@@ -99,7 +100,7 @@ class Observer:
     def copy_finished(self, access: MemoryAccess, awaited_by_issuer: bool) -> None:
         """An asynchronous copy is over, by its issuer's own wait or else by an mbarrier's."""
 
-    def proxy_fenced(self, active: Mask) -> None: ...
+    def proxy_fenced(self, fence: Fence, active: Mask) -> None: ...
 
     def barrier_reached(self, node: Node, id: int, count: int, active: Mask) -> None: ...
 

@@ -22,14 +22,7 @@ from hazardbook.emulator.observers.journal import FewBlocksJournal, NeedsMoreBlo
 from hazardbook.emulator.observers.races import RaceDetector
 from hazardbook.emulator.observers.undefined import UndefinedValues
 from hazardbook.emulator.observers.watchdog import MOST_INSTRUCTIONS, Watchdog
-from hazardbook.emulator.runtime import (
-    BLOCKS_PER_SM,
-    SMS,
-    WARPS_PER_SM,
-    Device,
-    Runtime,
-    with_running_clocks,
-)
+from hazardbook.emulator.runtime import BLOCKS_PER_SM, SMS, WARPS_PER_SM, Device, Runtime
 from hazardbook.emulator.schedules import Schedule
 from hazardbook.emulator.threads import WARP, Launch, as_shape, shape_text
 from hazardbook.emulator.violations import (
@@ -68,7 +61,7 @@ class LaunchReport:
     violations: list[Violation]
     ended: LaunchEnded | None  # why it did not run to its end
     untraced: list[Violation] = field(default_factory=list)  # see `UndefinedValues.untraced`
-    missed_reads: bool = False  # see `RaceDetector`
+    race_gap: str = ""  # see `RaceDetector.gap`
 
 
 class LoadedKernel:
@@ -77,7 +70,7 @@ class LoadedKernel:
     def __init__(self, module: ptx.Module, function: ptx.Function, name: str = "") -> None:
         self.module, self.function, self.name = module, function, name or demangle(function.name)
         self.program = ptx.lower(module, function, follow_pointers=True)
-        self.code = ssa.build(with_running_clocks(self.program))
+        self.code = ssa.build(self.program)
         self.addresses = Addresses(self.code)
         self.executable = Executable(self.code, self.addresses)
 
@@ -140,7 +133,7 @@ class LoadedKernel:
             ended = Interrupted()
         violations, untraced = [*machine.violations.values()], [*undefined.untraced.values()]
         machine.close()
-        return LaunchReport(violations, ended, untraced, races.missed_reads)
+        return LaunchReport(violations, ended, untraced, races.gap)
 
     def validate(self, launch: Launch) -> None:
         """Refuse a launch that the driver would refuse, or that is too large to emulate."""

@@ -202,8 +202,8 @@ class Machine:
                 self.copies.commit_or_wait(node, group, active)
             case Fence(proxy="generic") as fence:
                 self.ordering.fence(fence, active.nonzero()[0])
-            case Fence(proxy="async"):
-                self.observers.proxy_fenced(active)
+            case Fence(proxy="async") as fence:
+                self.observers.proxy_fenced(fence, active)
             case Foreign(what=what):
                 raise Unsupported(what)
             case _ if node.op == "activemask":

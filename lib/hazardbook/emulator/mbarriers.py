@@ -91,7 +91,9 @@ class Mbarriers:
                 kind, by = ViolationKind.MBARRIER_OVERRUN, int(ids[mbarrier.initialised_by[0]])
                 overrun = Violation(kind, node, first, mbarrier.initialised_at, by, detail)
                 raise machine.fail(overrun, "more threads arrive at an mbarrier than it expects")
-            self._release(mbarrier, threads)
+            if action != "expect":
+                self._release(mbarrier, threads, node.effect.relaxed)
+            mbarrier.complete_if_due()
         machine.progress += 1
         return tokens
 
@@ -103,11 +105,11 @@ class Mbarriers:
             mbarrier.by_descriptor |= not size
             mbarrier.await_copies(copies, these)
             self._release(mbarrier, these)
+            mbarrier.complete_if_due()
 
-    def _release(self, mbarrier: _Mbarrier, threads: Indices) -> None:
+    def _release(self, mbarrier: _Mbarrier, threads: Indices, relaxed: bool = False) -> None:
         ordering = self._machine.ordering
-        mbarrier.gathered = ordering.merge(mbarrier.gathered, ordering.gather(threads))
-        mbarrier.complete_if_due()
+        mbarrier.gathered = ordering.merge(mbarrier.gathered, ordering.arrival(threads, relaxed))
 
     def arrive(self, node: Node, active: Mask) -> None:
         """Threads come to a wait. It is answered only once no other thread can run."""
@@ -127,13 +129,14 @@ class Mbarriers:
                 machine.resume(node, passed, np.True_)
 
     def _passing(self, mbarrier: _Mbarrier, node: Node, awaited: Bits, threads: Indices) -> Indices:
+        assert isinstance(node.effect, Phase)
         if not mbarrier.pending and mbarrier.by_descriptor:
             mbarrier.complete()  # every copy of this phase has been started by now
         awaited, phase = for_each(awaited, threads), mbarrier.phase
-        by_parity = node.effect == Phase("parity")
+        by_parity = node.effect.action == "parity"
         threads = threads[awaited & 1 != phase & 1 if by_parity else awaited < phase]
         if len(threads) and phase:
-            self._machine.ordering.teach(threads, mbarrier.completed)
+            self._machine.ordering.teach(threads, mbarrier.completed, node.effect.relaxed)
             mbarrier.unseen = False
             while mbarrier.landed:
                 self._machine.copies.land(mbarrier.landed.pop())
@@ -157,7 +160,7 @@ class Mbarriers:
         if mbarrier.initialised >= machine.ordering.block_met[threads[0]] and node.op == "phase":
             others, by = np.setdiff1d(threads, mbarrier.initialised_by), mbarrier.initialised_by[0]
             stamps = machine.ordering.stamps(np.full_like(others, by), mbarrier.initialised)
-            if len(early := others[machine.ordering.unordered(stamps, others, in_grid=False)]):
+            if len(early := others[machine.ordering.unordered_initialisations(stamps, others)]):
                 kind, at = ViolationKind.MBARRIER_NOT_READY, mbarrier.initialised_at
                 machine.report(Violation(kind, node, int(ids[early[-1]]), at, int(ids[by])))
         return mbarrier

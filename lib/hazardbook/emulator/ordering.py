@@ -14,6 +14,9 @@ that working code relies on are allowed beyond that model:
 - Such an access passes on what the flag had released to the grid, as when the last block to come
   to a hand-written barrier lets the others go.
 
+A `.relaxed` arrival at a cluster's barrier or at an mbarrier passes on only what a fence before it
+has released, and what a `.relaxed` wait has seen counts only after a fence.
+
 An atomic whose result is unused has seen nothing, and one that leaves its word as it was cannot be
 seen. So neither orders anything, whichever came first in this run.
 """
@@ -48,8 +51,9 @@ ACQUIRED = 0  # orders all of its accesses
 OBSERVED = 1  # orders its strong accesses
 AWAITS_BLOCK_FENCE, AWAITS_GRID_FENCE = 2, 3  # seen, and acquired by the next such fence
 RELEASED_TO_BLOCK, RELEASED_TO_GRID = 4, 5  # what its next strong write passes on
+INITIALISED = 6  # from `fence.mbarrier_init`. It orders only the initialisation of mbarriers
 Knowledge = tuple[int, ...]  # one of each
-NO_KNOWLEDGE: Knowledge = (NOTHING,) * 6
+NO_KNOWLEDGE: Knowledge = (NOTHING,) * 7
 
 
 @dataclass(slots=True)
@@ -70,7 +74,7 @@ class Ordering:
         # For each thread, when its whole block last met, and when its whole warp did.
         self.block_met = np.ones(threads.count, np.int64)
         self.warp_met = np.zeros(threads.count, np.int64)
-        # Its last `__syncwarp` of a part of the warp: when, and with which lanes. Its clock says
+        # Its last `__syncwarp` of some neighbouring lanes: when, and with which. Its clock says
         # the same, but is far slower to ask.
         self._part_met: Any = None
         self.all_blocks_met = self.grid_met = 1  # the least of `block_met`, and a grid's barrier
@@ -115,12 +119,27 @@ class Ordering:
         self, stamps: Indices, threads: Indices, in_grid: bool, strong: bool = False
     ) -> Mask:
         """For each stamp: does nothing order it before what the thread beside it does now?"""
+        return self._unordered(stamps, threads, in_grid, (ACQUIRED, OBSERVED)[: 1 + strong])
+
+    def unordered_initialisations(self, stamps: Indices, threads: Indices) -> Mask:
+        """As `unordered`, for the stamps of `mbarrier.init`."""
+        return self._unordered(stamps, threads, False, (ACQUIRED, INITIALISED))
+
+    def _unordered(
+        self, stamps: Indices, threads: Indices, in_grid: bool, rows: tuple[int, ...]
+    ) -> Mask:
         loose = self.unordered_by_barriers(stamps, threads, in_grid)
-        for row in (ACQUIRED, OBSERVED)[: 1 + strong] if self._known is not None else ():
+        for row in rows if self._known is not None else ():
             if len(entries := loose.nonzero()[0]):
                 clocks, own = self._known[row, threads[entries]], stamps[entries]
                 loose[entries] = ~self.clocks.know(clocks, own >> TIME_BITS, own & LATEST_TIME)
         return loose
+
+    def newest_clocks(self, threads: Indices, strong: bool) -> Indices:
+        """For each thread, the newest of the clocks that order its access."""
+        if self._known is None:
+            return np.zeros(len(threads), np.int64)
+        return self._known[: 1 + strong, threads].max(axis=0)
 
     def start_blocks(self, started: Mask) -> None:
         self._set_block_met(started)
@@ -152,7 +171,8 @@ class Ordering:
         self.epoch += 1
         if self._part_met is None:
             self._part_met = np.zeros((2, self._threads.count), np.int64)
-        self._part_met[0, members], self._part_met[1, members] = self.now, lanes
+        has_no_gap = (lanes + (lanes & -lanes)) & lanes == 0  # `Accessors` relies on that
+        self._part_met[0, members], self._part_met[1, members] = self.now, lanes * has_no_gap
         self._pool(members, leaders := _first_lanes(members, lanes))
         leads, acquired = members == leaders, self._known[ACQUIRED]
         acquired[members[leads]] = self._clocks_of(members[leads], lanes[leads], ACQUIRED)
@@ -195,6 +215,14 @@ class Ordering:
         rest = [self.clocks.join(*row) for row in others] or NO_KNOWLEDGE[1:]
         return self.clocks.join(*own, *acquired), *rest
 
+    def arrival(self, threads: Indices, relaxed: bool) -> Knowledge:
+        """What these threads of one block pass on by arriving at a barrier or an mbarrier."""
+        if not relaxed:
+            return self.gather(threads)
+        fenced = self._rows()[RELEASED_TO_BLOCK:, threads].tolist()
+        to_block, to_grid, initialised = (self.clocks.join(*row) for row in fenced)
+        return to_block, NOTHING, NOTHING, NOTHING, to_block, to_grid, initialised
+
     def _clocks_of(self, threads: Indices, lanes: Indices, last_row: int) -> Indices:
         """For each thread, a clock of what these lanes of its warp have done, and of its rows."""
         times = self.warp_met[threads], self.block_met[threads]
@@ -204,7 +232,11 @@ class Ordering:
     def merge(self, one: Knowledge, other: Knowledge) -> Knowledge:
         return tuple(map(self.clocks.join, one, other))
 
-    def teach(self, threads: Indices, knowledge: Knowledge) -> None:
+    def teach(self, threads: Indices, knowledge: Knowledge, relaxed: bool = False) -> None:
+        """These threads have waited for arrivals that passed this on."""
+        if relaxed:
+            self._has_fenced = True
+            return self._learn(AWAITS_BLOCK_FENCE, threads, knowledge[ACQUIRED])
         for row, clock in enumerate(knowledge):
             self._learn(row, threads, clock)
 
@@ -220,6 +252,9 @@ class Ordering:
 
     def fence(self, fence: Fence, threads: Indices) -> None:
         to_grid, known = fence.scope not in BLOCK_SCOPES, self._rows()
+        if fence.limited_to == "init":
+            known[INITIALISED, threads] = self._own_clocks(threads)
+            return
         self._has_fenced = True
         for row in (AWAITS_BLOCK_FENCE, AWAITS_GRID_FENCE)[: fence.acquires * (1 + to_grid)]:
             self._learn(ACQUIRED, threads, known[row, threads])
@@ -251,7 +286,7 @@ class Ordering:
         if effect.releases:
             released[:, writers] = self._own_clocks(threads[writers])
         elif effect.writes:
-            released[:, writers] = self._known[RELEASED_TO_BLOCK:, threads[writers]]
+            released[:, writers] = self._known[RELEASED_TO_BLOCK:INITIALISED, threads[writers]]
         reaches_grid = is_global and effect.scope not in BLOCK_SCOPES
         released[1] *= reaches_grid
         words, blocks = access.offsets.tolist(), self._threads.ids[threads] >> BLOCK_BITS

@@ -11,7 +11,7 @@ from hazardbook.emulator.printf import format_printf
 from hazardbook.emulator.threads import Mask, for_each
 from hazardbook.emulator.violations import Unsupported, Violation, ViolationKind
 from hazardbook.ir.effects import AwaitPredecessor, ExternalCall, Fence, Variable
-from hazardbook.ir.instructions import Form, Instruction, Program
+from hazardbook.ir.instructions import CLOCKS
 from hazardbook.ir.ptx import Module
 from hazardbook.ir.ptx.calls import OTHER_POINTER
 from hazardbook.ir.ssa import Node
@@ -26,7 +26,6 @@ DEFAULT_SHARED = 48 * 1024  # the bytes that a block may have, unless its kernel
 HEAP, SMALLEST_ALLOCATION = 8 * 2**20, 64  # for malloc in a kernel, in bytes
 LONGEST_STRING = 2**16
 RESERVED_SHARED = Variable("the reserved shared memory", "shared", 1024)  # of each block
-CLOCKS = "%clock", "%globaltimer"
 # These change only how fast a kernel runs.
 HINTS: tuple[str, ...] = ("applypriority", "brkpt", "createpolicy", "discard", "fence")
 HINTS += ("cp.async.bulk.prefetch",)
@@ -173,15 +172,3 @@ class Runtime:
             return machine.memory.peek(thread, arguments + offset, size).ljust(size, b"\0")
 
         self._output(format_printf(string(format), argument, string))
-
-
-def with_running_clocks(program: Program) -> Program:
-    """Make each read of a clock an instruction. Otherwise it would be read once, like `%tid`."""
-
-    def reading(step: Instruction) -> Instruction:
-        sources = [each for each in step.operands if str(each).startswith(CLOCKS)]
-        if step.form.op != "mov" or not sources:
-            return step
-        return step._replace(form=Form("timing", opcode=str(sources[0])), operands=[])
-
-    return program._replace(instructions=[*map(reading, program.instructions)])

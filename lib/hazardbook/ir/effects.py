@@ -84,12 +84,22 @@ class Access:
 
 @dataclass(frozen=True, slots=True)
 class Fence:
-    """A memory fence, which orders a thread's accesses before it and after it."""
+    """A memory fence, which orders a thread's accesses before it and after it.
+
+    Most fences order accesses to all of memory. One that is `limited_to` "shared" or "global"
+    orders only accesses to that space, and one that is limited to "init" orders only the
+    initialisation of mbarriers.
+    """
 
     acquires: bool
     releases: bool
     scope: str  # cta, cluster, gpu or sys
     proxy: str = "generic"  # or async, tensormap, alias
+    limited_to: str = ""
+
+    def covers(self, space: str) -> bool:
+        """Does it order the loads and stores in this state space?"""
+        return self.limited_to in ("", space)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +114,7 @@ class Barrier:
     aligned: bool  # whether all the lanes of a warp must come to this same instruction
     cluster: bool = False
     reduction: str = ""  # and, or, popc
+    relaxed: bool = False  # whether the arrival releases nothing, as a cluster's may
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,9 +144,12 @@ class Phase:
         parity   as `test`, but the number is the phase's parity
         count    arrives when the thread's earlier `cp.async` copies are complete
         attach   as `count`, but it first adds one to the arrivals that the phase needs
+
+    An arrival releases and a test acquires, unless it is `relaxed`.
     """
 
     action: str
+    relaxed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,11 +161,17 @@ class CopyGroup:
 
     completion: str  # group or bulk
     waits: bool
+    sources_only: bool = False  # `.read`: the copies have read, and may not yet have written
 
 
 @dataclass(frozen=True, slots=True)
 class AwaitPredecessor:
     """`griddepcontrol.wait`, which waits for the kernel that this one was allowed to overlap."""
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchDependents:
+    """`griddepcontrol.launch_dependents`, which lets the next kernel start before this one ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,7 +209,13 @@ Effect = (
     | Phase
     | CopyGroup
     | AwaitPredecessor
+    | LaunchDependents
     | Foreign
     | TensorRead
     | ExternalCall
 )
+
+
+def is_relaxed(effect: Effect | None) -> bool:
+    """Is it a barrier or an mbarrier's operation that orders memory only together with a fence?"""
+    return isinstance(effect, Barrier | Phase) and effect.relaxed

@@ -9,7 +9,7 @@ An instruction's `Form.op` says which kind it is. Plain arithmetic has PTX's nam
     in_range          whether a shuffle's source lane exists, from the lane and its last operands
     opaque            some other function of the operands, such as `sad` or `%smid`
     own               a value that can differ in each thread, whatever the operands, such as `mma`
-    timing            a value that depends on when the thread gets there
+    timing            a value that depends on when the thread gets there, such as `%clock`
     undefined         a register that nothing wrote
     unknown           a value that the front end lost track of
     tid.x, laneid...  special registers
@@ -46,6 +46,7 @@ _TOOLKIT = re.compile(r"site-packages|/cuda[^/]*/(targets/|include/|bin/\.\./)")
 Shape = tuple[int, ...]
 MOST_INSTRUCTIONS, DEEPEST_CALL = 500_000, 100
 PICK, SECOND = "pick", "second"
+CLOCKS = "%clock", "%globaltimer"  # how the names of the special registers that tell the time start
 
 
 class NotUnderstood(Exception):

@@ -45,7 +45,7 @@ def is_release(node: Node) -> bool:
     effect = node.effect
     if not isinstance(effect, Access | Fence):
         return False
-    return effect.releases and effect.proxy == "generic" and effect.scope != "cta"
+    return effect.releases and effect.proxy == "generic" and effect.scope in ("gpu", "sys")
 
 
 def _as_signal(kernel: Kernel, node: Node) -> Signal | None:

@@ -8,7 +8,7 @@ from hazardbook.emulator.arithmetic import Compute
 from hazardbook.emulator.executable import Executable
 from hazardbook.ir.addresses import Addresses, Base
 from hazardbook.ir.dominators import DominatorTree
-from hazardbook.ir.effects import Access, Barrier, ExternalCall, Variable, WarpOperation
+from hazardbook.ir.effects import Access, Barrier, ExternalCall, Variable, WarpOperation, is_relaxed
 from hazardbook.ir.flow import Block, Loop, reachable
 from hazardbook.ir.ssa import Code, Node, Value
 from hazardbook.ir.waits import SHARED, Wait, find_waits
@@ -46,7 +46,8 @@ class KernelSlice(Executable):
         self.spin_headers = {wait.loop.header for wait in shared_waits}
         self.waits_for_other_blocks = {wait.loop for wait in global_waits}
         self.has_guards = any(node.guard is not None for node in self.shared)
-        self.has_signals = any(map(self.can_signal, self.stores))
+        relaxes = any(is_relaxed(node.effect) for node in code.effects)
+        self.has_signals = relaxes or any(map(self.can_signal, self.stores))
         self.has_hidden_writes = self._has_hidden_writes()
         self._pointers = addresses.bases(code.accesses)
         # The blocks whose branch is the last way out of a loop, with the loop and where that leads.

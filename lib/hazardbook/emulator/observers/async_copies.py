@@ -1,4 +1,4 @@
-"""Accesses to shared memory that an asynchronous copy can overtake, or be overtaken by."""
+"""Accesses that an asynchronous copy can overtake, or be overtaken by."""
 
 from collections import deque
 
@@ -11,6 +11,7 @@ from hazardbook.emulator.observers.shadows import Cells, Shadows
 from hazardbook.emulator.ordering import ACQUIRED, LATEST_TIME, TIME_BITS
 from hazardbook.emulator.threads import MOST_THREADS, Indices, Mask
 from hazardbook.emulator.violations import ViolationKind
+from hazardbook.ir.effects import Fence
 
 READING, WRITING = "reading", "writing"
 REMEMBERED_READS = 200
@@ -23,17 +24,19 @@ class CopiesInFlight(Observer):
         self._conflicts, self._shadows = conflicts, Shadows()
 
     def blocks_starting(self, slots: Indices) -> None:
-        for shadow in self._shadows.values():
-            for name in (READING, WRITING):
+        for buffer, shadow in self._shadows.items():
+            for name in (READING, WRITING) if buffer.space == "shared" else ():
                 shadow.clear(name, slots)
 
     def accessed(self, access: MemoryAccess) -> None:
-        is_copy, writes = access.node.op == "copy", access.node.access.writes
-        if access.buffer.space != "shared" or not (is_copy or access.buffer in self._shadows):
+        writes, in_shared = access.node.access.writes, access.buffer.space == "shared"
+        # A copy's read of global memory counts as done at once.
+        is_copy = access.node.op == "copy" and (in_shared or writes)
+        if not (is_copy or access.buffer in self._shadows):
             return
         shadow = self._shadows[access.buffer]
         cells = shadow.cells(access)
-        for name in (READING, WRITING) if writes else (WRITING,):
+        for name in (READING, WRITING) if writes and in_shared else (WRITING,):
             stamps = shadow.layer(name)[cells.numbers]
             self._conflicts.found(ViolationKind.COPY_IN_FLIGHT, cells, stamps, stamps != 0)
         if is_copy:
@@ -50,40 +53,55 @@ class CopiesInFlight(Observer):
 
 
 class ProxyFences(Observer):
-    """Reports a bulk copy that follows ordinary accesses with no `fence.proxy.async` between."""
+    """Reports a bulk copy that follows ordinary accesses with no `fence.proxy.async` between.
+
+    In global memory it looks only for a copy that reads what its own block has written.
+    """
 
     def __init__(self, conflicts: Conflicts) -> None:
         self._conflicts, self._shadows = conflicts, Shadows()
         self._reads: deque[MemoryAccess] = deque(maxlen=REMEMBERED_READS)
 
     def launch_started(self) -> None:
-        # For each thread, the time before which some fence has covered its accesses.
-        self._fenced = np.ones(self.machine.threads.count, np.int64)
-        self._covered: dict[int, Summary] = {}  # by the fences of each slot so far
+        code = self.machine.executable.code
+        loads = any(n.access.completion == "phase" for n in code.accesses if n.op == "copy")
+        # For each space and thread, the time before which some fence has covered its accesses.
+        self._fenced = {
+            space: np.ones(self.machine.threads.count, np.int64)
+            for space in ("shared", "global")[: 1 + loads]
+        }
+        self._covered: dict[tuple[str, int], Summary] = {}  # by the fences of each slot so far
 
     def blocks_starting(self, slots: Indices) -> None:
-        self.machine.threads.by_slot(self._fenced)[slots] = self.machine.ordering.now
-        self._covered |= {slot: Summary(self.machine.ordering.clocks) for slot in slots.tolist()}
+        ordering = self.machine.ordering
+        for space, fenced in self._fenced.items():
+            self.machine.threads.by_slot(fenced)[slots] = ordering.now
+            self._covered |= {(space, slot): Summary(ordering.clocks) for slot in slots.tolist()}
 
-    def proxy_fenced(self, active: Mask) -> None:
+    def proxy_fenced(self, fence: Fence, active: Mask) -> None:
         threads, ordering = self.machine.threads, self.machine.ordering
         for slot in threads.slots_with(active):
-            self._covered[slot].include(ordering.gather(threads.in_slot(active, slot))[ACQUIRED])
-            fenced = threads.by_slot(self._fenced)[slot]
-            times = self._covered[slot].times(threads.by_slot(threads.ids)[slot], fenced.min())
-            np.maximum(fenced, times, out=fenced)
+            clock = ordering.gather(threads.in_slot(active, slot))[ACQUIRED]
+            for space in filter(fence.covers, self._fenced):
+                covered, fenced = self._covered[space, slot], threads.by_slot(self._fenced[space])
+                covered.include(clock)
+                times = covered.times(threads.by_slot(threads.ids)[slot], fenced[slot].min())
+                np.maximum(fenced[slot], times, out=fenced[slot])
 
     def accessed(self, access: MemoryAccess) -> None:
-        if access.buffer.space != "shared":
+        effect, space = access.node.access, access.buffer.space
+        if space not in self._fenced:
             return
-        effect, shadow = access.node.access, self._shadows[access.buffer]
-        if effect.proxy != "async" and effect.reads:
+        if space == "global" and not (effect.writes or access.buffer in self._shadows):
+            return
+        shadow = self._shadows[access.buffer]
+        if effect.proxy != "async" and effect.reads and space == "shared":
             self._reads.append(access)
             shadow.fit(access.width)
         if effect.proxy != "async" and not effect.writes:
             return
         cells = shadow.cells(access)
-        if effect.proxy == "async":
+        if effect.proxy == "async" and (space == "shared" or effect.reads):
             if effect.writes:
                 self._after_reads(cells)
             self._compare(
@@ -107,8 +125,7 @@ class ProxyFences(Observer):
                     return self._compare(ViolationKind.NO_PROXY_FENCE_AFTER_READ, copy, stamps)
 
     def _compare(self, kind: ViolationKind, cells: Cells, stamps: Indices) -> None:
-        threads = self.machine.threads
-        earlier = (
-            threads.slot[cells.threads] * threads.per_slot + (stamps >> TIME_BITS) % MOST_THREADS
-        )
-        self._conflicts.found(kind, cells, stamps, stamps & LATEST_TIME >= self._fenced[earlier])
+        threads, ids = self.machine.threads, stamps >> TIME_BITS
+        earlier = threads.slot[cells.threads] * threads.per_slot + ids % MOST_THREADS
+        unfenced = stamps & LATEST_TIME >= self._fenced[cells.access.buffer.space][earlier]
+        self._conflicts.found(kind, cells, stamps, unfenced & (threads.ids[earlier] == ids))

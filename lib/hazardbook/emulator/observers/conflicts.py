@@ -141,10 +141,12 @@ class Conflicts(Observer):
         if is_race and not set(earlier.block.loops) & set(later.block.loops):
             ends.sort(key=lambda end: -end[0].rank)  # the same whichever this run came to first
         offset = int(cells.each(access.offsets)[entry]) % access.buffer.pitch
-        lacks_fence = self.machine.ordering.awaits_a_fence(int(stamps[entry]), cells.threads[entry])
-        kind = ViolationKind.RACE_WITHOUT_ACQUIRE if is_race and lacks_fence else kind
+        ordering, buffer = self.machine.ordering, access.buffer
+        in_global = is_race and buffer.space == "global"
+        if in_global and ordering.awaits_a_fence(int(stamps[entry]), cells.threads[entry]):
+            kind = ViolationKind.RACE_WITHOUT_ACQUIRE
         self.machine.report(
-            Violation(kind, *ends[0], *ends[1], "", access.buffer, offset, (time, access.time))
+            Violation(kind, *ends[0], *ends[1], "", buffer, offset, (time, access.time))
         )
 
 

@@ -4,17 +4,21 @@ The detector goes by happens-before, so it reports a race even if this run gave 
 """
 
 from collections.abc import Set
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hazardbook.emulator.barriers import is_named
 from hazardbook.emulator.events import MemoryAccess, Observer
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.observers.conflicts import Conflicts
 from hazardbook.emulator.observers.shadows import Accessors, Cells, Shadow
 from hazardbook.emulator.ordering import BLOCK_SCOPES
-from hazardbook.emulator.threads import Indices
+from hazardbook.emulator.threads import ALL_LANES, Indices
 from hazardbook.emulator.violations import ViolationKind
+from hazardbook.ir.effects import Access, Barrier, Fence, WarpOperation
+from hazardbook.ir.ssa import Node
 
 
 class _Manner(NamedTuple):
@@ -44,7 +48,19 @@ class RaceDetector(Observer):
         self._conflicts, self._read_only = conflicts, set(read_only)
         self._histories: dict[Buffer, _History] = {}
         self._unfolded: set[Accessors] = set()  # those that outlast a block
-        self.missed_reads = False  # whether one of those was written after all
+        self._wrote_read_only = False
+
+    @property
+    def gap(self) -> str:
+        """Why a race may have been missed, if one may."""
+        if self._wrote_read_only:
+            return "it writes an array that it seemed only to read"
+        logs = (
+            each.log for history in self._histories.values() for each in history.others.values()
+        )
+        if any(log and log.has_missed for log in logs):
+            return "it makes too many accesses to one array for all of them to be remembered"
+        return ""
 
     def blocks_starting(self, slots: Indices) -> None:
         while self._unfolded:
@@ -54,7 +70,7 @@ class RaceDetector(Observer):
         buffer, effect = access.buffer, access.node.access
         if buffer in self._read_only and effect.writes:
             self._read_only.remove(buffer)
-            self.missed_reads = True
+            self._wrote_read_only = True
         if buffer.space not in ("shared", "global") or buffer in self._read_only:
             return
         if not (history := self._histories.get(buffer)):
@@ -154,9 +170,27 @@ class RaceDetector(Observer):
     def _accessors(self, history: _History, manner: _Manner) -> Accessors:
         if manner not in history.others:
             history.others[manner] = Accessors(
-                history.shadow, self.machine.ordering, history.in_grid
+                history.shadow, self.machine.ordering, history.in_grid, self._passes_clocks
             )
         return history.others[manner]
+
+    @cached_property
+    def _passes_clocks(self) -> bool:
+        return any(map(_may_pass_clocks, self.machine.executable.code.effects))
+
+
+def _may_pass_clocks(node: Node) -> bool:
+    """Can it order some threads of a warp or a block before a thread, and leave others out?"""
+    match node.effect:
+        case Access() as access:
+            return access.releases
+        case Fence() as fence:
+            return fence.proxy == "generic"
+        case Barrier():
+            return is_named(node)
+        case WarpOperation(kind="sync"):
+            return node.operands[0] not in (-1, ALL_LANES)
+    return node.op == "phase"
 
 
 def _may_conflict(one: _Manner, other: _Manner) -> bool:

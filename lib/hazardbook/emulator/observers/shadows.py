@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hazardbook.emulator.clocks import NOTHING
 from hazardbook.emulator.events import MemoryAccess
 from hazardbook.emulator.memory import Buffer, zeros
+from hazardbook.emulator.observers.access_log import AccessLog
 from hazardbook.emulator.ordering import LATEST_TIME, Ordering
 from hazardbook.emulator.threads import Indices, Mask
 
@@ -101,9 +103,13 @@ class Accessors:
     do not order before a later one. Whichever thread comes next, one of the two is as far from it
     as any. Most reads are followed by a barrier before any write, so accesses are folded into the
     shadow only when someone asks.
+
+    Two are enough only where all order comes from barriers. So a kernel that can pass clocks
+    between threads also gets a `log` of all the accesses.
     """
 
-    def __init__(self, shadow: Shadow, ordering: Ordering, in_grid: bool) -> None:
+    def __init__(self, shadow: Shadow, ordering: Ordering, in_grid: bool, logs: bool) -> None:
+        self.log = AccessLog(shadow, ordering, in_grid) if logs else None
         self._shadow, self._ordering, self._in_grid = shadow, ordering, in_grid
         self._pending: list[tuple[int, MemoryAccess]] = []  # each with its epoch
         self._entries = self._latest_folded = 0
@@ -128,9 +134,24 @@ class Accessors:
         if not np.count_nonzero(highest):
             return []
         lowest ^= REVERSED_IDS
-        return [highest, lowest] if np.count_nonzero(highest != lowest) else [highest]
+        outer = [highest, lowest] if np.count_nonzero(highest != lowest) else [highest]
+        if self.log and (asking := self._ordered_by_clocks(cells, outer)).any():
+            return [*outer, self.log.unordered(cells, asking)]
+        return outer
+
+    def _ordered_by_clocks(self, cells: Cells, outer: list[Indices]) -> Mask:
+        """Where are both outer accesses ordered before this one, and not by barriers alone?"""
+        ordering, threads, strong = self._ordering, cells.threads, cells.access.node.access.strong
+        asking = (ordering.newest_clocks(threads, strong) != NOTHING) & (outer[0] != 0)
+        if asking.any():
+            asking &= np.any([self._unordered(stamps, threads) for stamps in outer], axis=0)
+        for stamps in outer if asking.any() else ():
+            asking &= ~ordering.unordered(stamps, threads, self._in_grid, strong)
+        return asking
 
     def forget(self, cells: Cells) -> None:
+        if self.log:
+            self.log.forget(cells)
         for name in self._names:
             self._shadow.layer(name)[cells.numbers] = 0
 
@@ -147,6 +168,8 @@ class Accessors:
 
     def keep(self, numbers: Indices, threads: Indices, stamps: Indices) -> None:
         """Put stamps into the shadow at once. They replace any that precede `threads`."""
+        if self.log:
+            self.log.add(numbers, stamps)
         highest, lowest = map(self._shadow.layer, self._names)
         for layer, flip in ((highest, 0), (lowest, REVERSED_IDS)):
             if self._latest_folded and np.count_nonzero(held := layer[numbers]):

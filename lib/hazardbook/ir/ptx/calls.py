@@ -36,7 +36,7 @@ SPECIAL = re.compile(
     r"|warpid)$|%(clock\w*|globaltimer\w*|pm\d\w*)$"
     r"|%(n?smid|nwarpid|gridid|envreg\d+|\w+_smem_\w+|is_explicit_cluster|current_graph_exec)$"
 )
-WIDE_SPECIAL = re.compile(r"%(clock64|globaltimer|pm\d_64|gridid|current_graph_exec)")
+WIDE_SPECIAL = re.compile(r"%(pm\d_64|gridid|current_graph_exec)")
 GRID_SYNC = "cudaCGSynchronize"
 # The external call that is made if a pointer is to none of the functions that were inlined for it.
 OTHER_POINTER = "a function through a pointer that is invalid or that leads to recursion"

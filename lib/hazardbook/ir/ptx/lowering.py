@@ -6,6 +6,7 @@ from functools import cache
 
 from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Phase, WarpOperation
 from hazardbook.ir.instructions import (
+    CLOCKS,
     PICK,
     SECOND,
     Form,
@@ -31,6 +32,7 @@ _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}(?:\|[^,]+)?|\([^)]*\)|[^,]+")
 _ADDRESS = re.compile(r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)")
 _ELEMENT = re.compile(r"[^\[\]{}(),|]+")
 _UNUSUAL = re.compile(r"[{|!+]").search
+_NAMES_A_CLOCK = re.compile("|".join(CLOCKS)).search
 _SINK = re.compile(r"_(\$\w+)?")  # with the suffix of an inlined copy
 ADD, SELECT = Form("add", opcode="add.s64"), Form("selp", opcode="selp.b64")
 NOT = Form("not", PREDICATE, PREDICATE, opcode="not.pred")
@@ -140,7 +142,8 @@ class Lowering:
             if form.op == "bra":
                 self._jump(guard.replace(" ", ""), text.strip(), "", places, line)
                 continue
-            if not (guard or form.op in handlers or "cc" in form.mode or _UNUSUAL(text)):
+            is_unusual = guard or form.op in handlers or "cc" in form.mode or _UNUSUAL(text)
+            if not (is_unusual or (form.op in ("mov", "cvt") and _NAMES_A_CLOCK(text))):
                 target, *sources = "".join(text.split()).split(",")  # most statements are such
                 operands = [s if s[:1] == "%" else constant(s, float_width(form)) for s in sources]
                 append(Instruction(form, target, operands, places, line))
@@ -174,6 +177,9 @@ class Lowering:
 
     def value(self, text: str, width: int = 0) -> Operand:
         """The operand for some text. `width` is that of the float which is expected, if one is."""
+        if text.startswith(CLOCKS):  # each read is an instruction, unlike one of `%tid`
+            bits = 64 if text in ("%clock64", "%globaltimer") else 32
+            return self.computed(Form("timing", Type("u", bits), opcode=text))
         if text[0] == "%" and "+" not in text:
             return text
         if text[0] == "!":

@@ -15,6 +15,7 @@ from hazardbook.ir.effects import (
     Effect,
     Fence,
     Foreign,
+    LaunchDependents,
     Phase,
     TensorRead,
     WarpOperation,
@@ -158,7 +159,7 @@ def _meaning(opcode: Opcode) -> tuple[str, Effect | None]:
         case "tensormap":
             return "store", Access(False, True, opcode.space, 0, proxy="tensormap")
         case "griddepcontrol":
-            return "other", AwaitPredecessor() if "wait" in opcode else None
+            return "other", AwaitPredecessor() if "wait" in opcode else LaunchDependents()
         case "wgmma" | "tcgen05" if opcode.among(("commit_group", "mma", "cp")):
             return "other", TensorRead()
         case "tcgen05" if "alloc" in opcode:
@@ -204,16 +205,19 @@ def _barrier(opcode: Opcode) -> tuple[str, Effect]:
     aligned = opcode.name == "bar" or "aligned" in opcode
     reduction = opcode.among(("and", "or", "popc"))
     arrives, waits = "wait" not in opcode, "arrive" not in opcode
-    return "barrier", Barrier(arrives, waits, aligned, "cluster" in opcode, reduction)
+    cluster, relaxed = "cluster" in opcode, "relaxed" in opcode
+    return "barrier", Barrier(arrives, waits, aligned, cluster, reduction, relaxed)
 
 
-def _fence(opcode: Opcode) -> Fence | None:
-    if "mbarrier_init" in opcode:
-        return None
+def _fence(opcode: Opcode) -> Fence:
     kinds = (word.partition("::")[0] for word in opcode.words)
     proxy = next((kind for kind in kinds if kind in ("async", "tensormap", "alias")), "generic")
-    scope = opcode.among(SCOPES, "gpu")
-    return Fence("release" not in opcode, "acquire" not in opcode, scope, proxy)
+    scope, limit = opcode.among(SCOPES, "gpu"), "".join(opcode.spaces[:1])
+    if any(word.startswith("sync_restrict") for word in opcode.words):
+        limit = "shared"
+    elif "mbarrier_init" in opcode:
+        limit = "init"
+    return Fence("release" not in opcode, "acquire" not in opcode, scope, proxy, limit)
 
 
 def _phase(opcode: Opcode) -> tuple[str, Effect | None]:
@@ -222,16 +226,15 @@ def _phase(opcode: Opcode) -> tuple[str, Effect | None]:
     if "complete_tx" in opcode:
         return "other", Foreign("it counts an mbarrier's bytes by hand")
     actions = {"init": "init", "arrive": "arrive", "arrive_drop": "drop", "expect_tx": "expect"}
-    return "phase", Phase(
-        actions.get(opcode.words[0] if opcode.words else "")
-        or ("parity" if "parity" in opcode else "test")
-    )
+    action = actions.get("".join(opcode.words[:1]), "parity" if "parity" in opcode else "test")
+    return "phase", Phase(action, "relaxed" in opcode and action != "expect")
 
 
 def _copy(opcode: Opcode) -> tuple[str, Effect | None]:
     bulk = "bulk" in opcode
     if opcode.among(("commit_group", "wait_group", "wait_all")):
-        return "other", CopyGroup("bulk" if bulk else "group", "commit_group" not in opcode)
+        waits = "commit_group" not in opcode
+        return "other", CopyGroup("bulk" if bulk else "group", waits, "read" in opcode)
     if "mbarrier" in opcode:
         return "phase", Phase("count" if "noinc" in opcode else "attach")
     if "prefetch" in opcode:

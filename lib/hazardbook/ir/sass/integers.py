@@ -80,7 +80,8 @@ def special_register(context: LoweringContext, opcode: SassOpcode, operands: Sas
     elif name in ("SRZ", "SR_SWINLO"):
         value = 0
     else:
-        value = context.emit(form("own" if re.search("CLOCK|TIMER|_PM", name) else "opaque"))
+        op = "timing" if re.search("CLOCK|TIMER", name) else "own" if "_PM" in name else "opaque"
+        value = context.emit(form(op))
     context.write(operands[0], value, B64 if opcode.name == "CS2R" and "32" not in opcode else B32)
 
 

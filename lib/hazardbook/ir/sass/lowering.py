@@ -46,7 +46,7 @@ HANDLERS = (
 )
 # These reconverge, schedule or prefetch, and change no value that the source can see.
 IGNORED = names(
-    "BMOV BREAK BSSY BSYNC CGAERRBAR ENDCOLLECTIVE ERRBAR LEPC NANOSLEEP PMTRIG PREEXIT UBLKPF "
+    "BMOV BREAK BSSY BSYNC CGAERRBAR ENDCOLLECTIVE ERRBAR LEPC NANOSLEEP PMTRIG UBLKPF "
     "USETMAXREG USETSHMSZ WARPGROUPSET YIELD"
 )
 # It matters which threads run these, so a predicate on one becomes a branch around it.

@@ -1,11 +1,14 @@
 """Handlers for barriers, fences, mbarriers and the waits for asynchronous copies."""
 
+from itertools import islice
+
 from hazardbook.ir.effects import (
     AwaitPredecessor,
     Barrier,
     CopyGroup,
     Fence,
     Foreign,
+    LaunchDependents,
     Phase,
     TensorRead,
 )
@@ -13,7 +16,7 @@ from hazardbook.ir.instructions import Form, NotUnderstood, Operand
 from hazardbook.ir.sass.builder import B32, B64, U32
 from hazardbook.ir.sass.context import LoweringContext, SassOperands, by_mnemonic
 from hazardbook.ir.sass.memory import HIDDEN_WAIT, INTO_OTHER_BLOCKS, SCOPES, narrow_address
-from hazardbook.ir.sass.syntax import SassOpcode, SassOperand
+from hazardbook.ir.sass.syntax import INSTRUCTION_BYTES, SassOpcode, SassOperand
 
 MOST_ARRIVALS = 2**20  # an mbarrier counts up to it
 REDUCED = "the last barrier's result"
@@ -41,8 +44,13 @@ def barrier_result(context: LoweringContext, _: SassOpcode, operands: SassOperan
 
 
 def cluster_barrier(context: LoweringContext, opcode: SassOpcode, _: SassOperands) -> None:
-    waits = opcode.name.endswith("WAIT")
-    context.emit_void(Form("barrier", effect=Barrier(not waits, waits, False, cluster=True)), 0, 0)
+    """An arrival releases only if a MEMBAR comes before it."""
+    waits, last = opcode.name.endswith("WAIT"), context.last_effect
+    relaxed = not (waits or (isinstance(last, Fence) and last.releases and last.proxy == "generic"))
+    if relaxed:  # fence.mbarrier_init leaves no instruction, so it is taken to have been here
+        context.emit_effect(Fence(False, True, "cluster", limited_to="init"))
+    context.last_effect = effect = Barrier(not waits, waits, False, cluster=True, relaxed=relaxed)
+    context.emit_void(Form("barrier", effect=effect), 0, 0)
 
 
 def fence(context: LoweringContext, opcode: SassOpcode, _: SassOperands) -> None:
@@ -59,8 +67,12 @@ def cache_control(context: LoweringContext, opcode: SassOpcode, _: SassOperands)
 
 
 def proxy_fence(context: LoweringContext, opcode: SassOpcode, _: SassOperands) -> None:
-    if "ASYNC" in opcode and not opcode.modifier("G T"):
-        context.emit_effect(Fence(True, True, "gpu", "async"))
+    """FENCE. A proxy fence for all spaces looks the same as one for the cluster's shared memory."""
+    if "ASYNC" in opcode and "T" not in opcode:
+        last = context.last_effect
+        follows_a_block_fence = isinstance(last, Fence) and last.scope == "cta"
+        limit = "global" if "G" in opcode else "shared" if follows_a_block_fence else ""
+        context.emit_effect(Fence(True, True, "gpu", "async", limit))
 
 
 def commit(context: LoweringContext, opcode: SassOpcode, _: SassOperands) -> None:
@@ -71,7 +83,17 @@ def await_copies(context: LoweringContext, opcode: SassOpcode, operands: SassOpe
     """DEPBAR does not say which kind of copy it waits for, so it waits for each that is used."""
     for completion, commits in (("group", "LDGDEPBAR"), ("bulk", "UTMACMDFLUSH")):
         if "LE" in opcode and context.uses(commits):
-            context.emit_effect(CopyGroup(completion, waits=True), operands[1].number)
+            sources_only = completion == "bulk" and not _is_followed_by_an_acquire(context)
+            context.emit_effect(CopyGroup(completion, True, sources_only), operands[1].number)
+
+
+def _is_followed_by_an_acquire(context: LoweringContext) -> bool:
+    """A wait for a bulk store's writes has a CCTL.IVALL of its own, and a `.read` wait has none."""
+    statements = context.disassembly.statements(context.function)
+    for _, opcode, _ in islice(statements, context.offset // INSTRUCTION_BYTES + 1, None):
+        if opcode.name in ("CCTL", "MEMBAR", "BAR", "BRA", "EXIT", "RET"):
+            return "IVALL" in opcode
+    return False
 
 
 def _phase(
@@ -133,6 +155,7 @@ HANDLERS = by_mnemonic(
         "ARRIVES": arrive_after_copies,
         "WARPGROUP": warp_group,
         "ACQBULK": lambda context, *_: context.emit_effect(AwaitPredecessor()),
+        "PREEXIT": lambda context, *_: context.emit_effect(LaunchDependents()),
         "STAS REDAS": lambda context, *_: context.emit_effect(INTO_OTHER_BLOCKS),
     }
 )

@@ -75,6 +75,12 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(autouse=True)
+def quiet_progress(monkeypatch):
+    """On a busy machine, a line of progress would get into what a test reads from stderr."""
+    monkeypatch.setattr("hazardbook.check.progress.IN_A_LOG", (3600, 3600))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := machine.lack("gpu")):
         pytest.skip(reason)

@@ -246,7 +246,7 @@ def test_workers_agree_with_one_process_and_one_that_dies_costs_one_kernel(tmp_p
     path = tmp_path / "a.ptx"
     path.write_text(head + "".join(mark + body.replace("tail", f"k{n}") for n in range(20)))
     alone = check(path, cache=False)
-    monkeypatch.setattr(scheduling, "WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(workers, "WORTH_A_PROCESS", 0)
     assert len(alone.errors) == 20 and check(path, cache=False, jobs=2) == alone
 
     def dying(code, index, *more):
@@ -261,7 +261,7 @@ def test_workers_agree_with_one_process_and_one_that_dies_costs_one_kernel(tmp_p
 
 @pytest.mark.slow
 def test_a_script_with_no_main_guard_runs_once(tmp_path):
-    (tmp_path / "a.ptx").write_text(PTX + "\n" * scheduling.WORTH_A_PROCESS)
+    (tmp_path / "a.ptx").write_text(PTX + "\n" * workers.WORTH_A_PROCESS)
     script = "from hazardbook.check import check; print('ran', len(check('a.ptx').errors))"
     Path(tmp_path, "script.py").write_text(script)
     env = os.environ | {"PYTHONPATH": str(ROOT / "lib")}

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hazardbook.check.launches.argument_syntax import BufferRequest, RandomFill, parse_arguments
+from hazardbook.check.launches.source_types import TYPES
 from hazardbook.cpu import buffers
-from hazardbook.cpu.argument_syntax import TYPES, BufferRequest, RandomFill, parse_arguments
 from hazardbook.emulator.memory import AddressSpace
 from hazardbook.errors import BadInput
 

@@ -42,5 +42,5 @@ def own_code() -> bytes:
     files = [
         file for part in ("check", "emulator", "ir") for file in package.glob(f"{part}/**/*.py")
     ]
-    files = sorted([*files, package / "symbols.py"])
+    files = sorted([*files, package / "launches.py", package / "symbols.py"])
     return hashlib.sha256(b"".join(map(digest, files))).digest()

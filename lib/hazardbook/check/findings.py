@@ -56,6 +56,7 @@ class Finding:
     message: str
     code: str = ""  # the text of the line, if the file could be read
     launch: ShownLaunch | None = field(default=None, compare=False)  # if a launch showed it
+    launched: bool | None = field(default=None, compare=False)  # whether the program launches it
     # What a baseline recognises it by: a hash for each occurrence that this finding stands for.
     fingerprints: tuple[str, ...] = field(default=(), repr=False)
     # The instruction that is reported, and then the second instruction if the bug is between two.
@@ -126,20 +127,40 @@ def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
+def launched_first(findings: Iterable[Finding]) -> list[Finding]:
+    """In the order of the report: by severity, but last those in kernels that nothing launches."""
+    return sorted(gravest_first(findings), key=lambda finding: finding.launched is False)
+
+
+def line_ranges(places: Iterable[Place]) -> list[str]:
+    """Such as ["scan.cu:4-7", "scan.cu:12"]."""
+    runs: list[list[Place]] = []
+    for place in sorted(set(places)):
+        if not runs or runs[-1][-1] != (place.file, place.line - 1):
+            runs.append([])
+        runs[-1].append(place)
+    return [f"{r[0].file}:{r[0].line}" + f"-{r[-1].line}" * (len(r) > 1) for r in runs]
+
+
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """The findings that a report shows as one: those of one rule on one line, in any kernel.
 
-    A group holds only its most severe findings. Where there are no source lines, the first finding
+    The groups whose kernels nothing launches come last. A group holds only its most severe
+    findings, except that such a kernel never hides the finding of another.
+
+    Where there are no source lines, the first finding
     of each instantiation of a template makes one group, the second finding another, and so on.
     """
     groups: dict[object, list[Finding]] = {}
     so_far = Counter[object]()
-    for found in gravest_first(findings):
+    for found in launched_first(findings):
         place: object = found.line
         if found.line is None or found.file.lower().endswith(".ptx"):
             so_far[key := (found.file, found.rule, found.kernel)] += 1
             place = template(found.kernel), so_far[key]
         group = groups.setdefault((found.file, found.rule, place), [])
+        if group and SEVERITIES.index(found.severity) < SEVERITIES.index(group[0].severity):
+            group = groups.setdefault((found.file, found.rule, place, "not launched"), [])
         if not group or found.severity == group[0].severity:
             group.append(found)
     return list(groups.values())

@@ -19,6 +19,7 @@ from hazardbook.check.findings import (
     SkippedKernel,
     Unjudged,
     gravest_first,
+    launched_first,
 )
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.judging import NotUnderstood, Verdict
@@ -26,7 +27,7 @@ from hazardbook.check.names import readable, short
 from hazardbook.check.results import Result
 from hazardbook.check.scheduling import ModuleKernel, VerdictStore
 from hazardbook.check.settings import CheckSettings
-from hazardbook.check.source_lines import SourceLines
+from hazardbook.check.source_lines import SourceLines, as_given
 from hazardbook.check.workers import InternalFailure
 from hazardbook.errors import BadInput
 from hazardbook.ir.instructions import own_place
@@ -107,9 +108,8 @@ class ResultBuilder:
             self._accept_other_cards()
             self._accept_max_skipped()
         result.notices = list(dict.fromkeys([*result.notices, *self._lines.notices]))
-        stated = {"block": self._settings.block, "exclude-kernels": self._settings.exclude_kernels}
-        for setting, patterns in stated.items():
-            for pattern in patterns:
+        for setting in ("grid", "block", "shared", "exclude-kernels"):
+            for pattern in getattr(self._settings, setting.replace("-", "_")):
                 if self._names and not any(fnmatchcase(name, pattern) for name in self._names):
                     result.notices.append(f"the {setting} pattern {pattern!r} matches no kernel")
         return result
@@ -144,7 +144,7 @@ class ResultBuilder:
                 continue
             for kernel in kernels:
                 namesakes = seen[kernel.symbol, module.arch]
-                if kernel not in namesakes and source.only in (None, kernel.symbol, kernel.name):
+                if kernel not in namesakes and source.wants(kernel.symbol, kernel.name):
                     # An instantiation is one kernel, even if its code varies from file to file.
                     build = len(namesakes) if kernel.name.endswith(">") else 0
                     named[kernel.name][module.arch, build].append(kernel)
@@ -173,12 +173,11 @@ class ResultBuilder:
             before_volta.clear()  # newer cards run this code too, since they have no other
         for (arch, _), kernels in builds.items():
             reasons, findings = [], []
-            for outcome in map(verdicts.outcome, kernels):
-                if isinstance(outcome, Verdict):
+            for kernel in kernels:
+                if isinstance(outcome := verdicts.outcome(kernel), Verdict):
                     in_step = arch in before_volta
-                    findings.append(
-                        [f for f in outcome.findings if not (in_step and f.needs_volta)]
-                    )
+                    possible = (f for f in outcome.findings if not (in_step and f.needs_volta))
+                    findings.append([replace(f, launched=kernel.launched) for f in possible])
                     unjudged += outcome.unjudged
                 elif isinstance(outcome, NotUnderstood):
                     reasons.append(str(outcome))
@@ -193,7 +192,13 @@ class ResultBuilder:
         self._result.skipped += [SkippedKernel(name, source.name, why, accepted) for why in skipped]
         by_rule = {each.rule: each for each in sorted(unjudged, key=lambda u: u.out_of_budget)}
         self._result.unjudged += [
-            replace(each, kernel=name, file=source.name, accepted=accepted)
+            replace(
+                each,
+                kernel=name,
+                file=source.name,
+                accepted=accepted,
+                unreached=as_given(each.unreached, source),
+            )
             for each in by_rule.values()
         ]
 
@@ -219,8 +224,17 @@ def _line(found: Finding) -> object:
 
 def _merged(findings: Iterable[Occurrences]) -> list[Finding]:
     """One finding for each list of occurrences, in the order of the report."""
-    merged = [replace(gravest_first(each)[0], fingerprints=fingerprints(each)) for each in findings]
-    return gravest_first(sorted(merged, key=lambda found: (found.file, found.line or 0)))
+    merged = [
+        replace(gravest_first(each)[0], fingerprints=fingerprints(each), launched=_launched(each))
+        for each in findings
+    ]
+    return launched_first(sorted(merged, key=lambda found: (found.file, found.line or 0)))
+
+
+def _launched(occurrences: Occurrences) -> bool | None:
+    """A kernel in a header is launched if any of the files that have it launches it."""
+    answers = {found.launched for found in occurrences}
+    return True if True in answers else None if None in answers else False
 
 
 def _with_its_call(found: Finding) -> Finding:

@@ -3,10 +3,12 @@
 import glob
 import re
 import shlex
+from collections.abc import Sequence
 
 from hazardbook.symbols import demangle, shorten
 
 WIDTH = 100
+NAMED = 3  # how many of a list of names a report shows
 # nvcc's namespace for what is private to a file. Its hash changes from one compilation to the next.
 PRIVATE = re.compile(r"\b_INTERNAL_\w+::")
 
@@ -23,10 +25,20 @@ def template(name: str) -> str:
     return name
 
 
+def unqualified(symbol: str) -> str:
+    """The name of a symbol's function, without its namespaces or its template arguments."""
+    return template(readable(symbol)).rpartition("::")[2]
+
+
 def short(name: str) -> str:
     if len(name) <= WIDTH or "<" not in name:
         return shorten(name, WIDTH)
     return shorten(template(name), WIDTH) + "<...>"
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+    return ", ".join(map(short, names[:NAMED])) + more
 
 
 def as_pattern(name: str) -> str:

@@ -12,17 +12,21 @@ from typing import Any
 from hazardbook.check import paths, settings
 from hazardbook.check.inputs.discovery import files_below, is_code
 from hazardbook.check.inputs.source import LARGEST_SOURCE, read_text
-from hazardbook.check.settings import CheckSettings, shapes
+from hazardbook.check.settings import BY_KERNEL, CheckSettings, with_launch_parsed
 from hazardbook.errors import BadInput
 
 NAME = "pyproject.toml"
 LISTS = [name.replace("_", "-") for name in settings.LISTS]
 KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     **dict.fromkeys(LISTS, ("a list of strings", (list,))),
-    **dict.fromkeys(("flags", "build", "baseline"), ("a string", (str,))),
-    "block": ('like 256, "32x8" or {"scan*" = 256}', (int, str, list, dict)),
+    **dict.fromkeys(("flags", "build", "baseline", "launches"), ("a string", (str,))),
+    **dict.fromkeys(
+        ("grid", "block"), ('like 256, "32x8" or {"scan*" = 256}', (int, str, list, dict))
+    ),
+    "shared": ('like 1024 or {"scan*" = 1024}', (int, dict)),
+    "arg": ('like {n = 20, "scan*:x" = "float[256]"}', (dict, list, str)),
     "max-skipped": ('like 3 or "10%"', (int, str)),
-    "jobs": ("a number", (int,)),
+    **dict.fromkeys(("jobs", "effort"), ("a whole number", (int,))),
     **dict.fromkeys(("cache", "machine-code", "strict"), ("true or false", (bool,))),
 }
 ADDED_TO = set(settings.LISTS) - {"arch", "select"}
@@ -72,9 +76,9 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> CheckSettings:
         merged["ignore"] = given.get("ignore", ())
     if "flags" in stored.keys() - given.keys():
         merged["flags_folder"] = stored["root"]
-    if "block" in given:
-        kept = {p: shape for p, shape in stored.get("block", {}).items() if p not in given["block"]}
-        merged["block"] = kept | given["block"]
+    for name in stored.keys() & given.keys() & {*BY_KERNEL}:
+        kept = {key: value for key, value in stored[name].items() if key not in given[name]}
+        merged[name] = kept | given[name]
     return CheckSettings(**merged)
 
 
@@ -104,9 +108,9 @@ def _read(document: dict[str, Any], folder: Path) -> dict[str, Any]:
             raise BadInput("[tool.hazardbook] can hold one thing: [tool.hazardbook.check]")
         case _:
             return {}
-    stored["root"], stored["block"] = folder, shapes(stored.get("block"))
+    stored = with_launch_parsed(stored) | {"root": folder}
     stored["include"] = [folder / name for name in stored.get("include", [])]
-    for name in stored.keys() & {"build", "baseline"}:
+    for name in stored.keys() & {"build", "baseline", "launches"}:
         stored[name] = paths.shown(folder / stored[name])
     CheckSettings(**stored)  # so that a complaint names this file
     return stored

@@ -11,7 +11,9 @@ from hazardbook.check.findings import (
     Finding,
     SkippedKernel,
     Unjudged,
+    line_ranges,
 )
+from hazardbook.ir.instructions import Place
 
 NOT_CHECKED = "not-checked"  # stands for the rule, in an error about code that was not checked
 
@@ -98,6 +100,8 @@ class Result:
 
 def _plain(value: Any) -> Any:
     """The value in JSON's types, without the fields that are only for the checker."""
+    if isinstance(value, tuple) and value and isinstance(value[0], Place):
+        return line_ranges(value)
     if is_dataclass(value):
         public = (each.name for each in fields(value) if "internal" not in each.metadata)
         return {name: _plain(getattr(value, name)) for name in public}

@@ -16,7 +16,7 @@ from hazardbook.check.inputs.targets import read_targets
 from hazardbook.check.merging import ResultBuilder
 from hazardbook.check.results import Result
 from hazardbook.check.scheduling import VerdictStore
-from hazardbook.check.settings import LISTS, BlockShape, CheckSettings, shapes
+from hazardbook.check.settings import LISTS, BlockShape, CheckSettings, with_launch_parsed
 from hazardbook.errors import BadInput, CouldNotCheck
 
 
@@ -36,7 +36,9 @@ def check(
     The check has passed if the result's `errors` is empty. That list also has an entry for each
     file or kernel that was not checked, and with `strict` for warnings and partly checked kernels.
 
-    `block` states the block's shape, for every kernel or by patterns of their names.
+    `block` states the block's shape, for every kernel or by patterns of their names. So do `grid`
+    and `shared` for theirs. `arg` states arguments, as in {"n": 20, "scan*:x": "float[256]"}, and
+    `launches` names a file of recorded launches.
     `signature` is for a Numba kernel that has not been compiled yet.
     A file that cannot be read raises an exception, unless `keep_going` is set.
     `settings` are those of pyproject.toml, which is not read: `select`, `exclude`, `jobs`...
@@ -47,11 +49,11 @@ def check(
         "arch": arch,
         "include": include,
         "define": define,
-        "block": shapes(block),
+        "block": block,
     }
     for name in given.keys() & LISTS:
         given[name] = [given[name]] if isinstance(given[name], str | os.PathLike) else given[name]
-    chosen = CheckSettings(strict=strict, **given)
+    chosen = CheckSettings(strict=strict, **with_launch_parsed(given))
     result = run(targets, chosen, signature)
     for failed in result.failed:
         if failed.error and not (failed.accepted or keep_going):
@@ -84,6 +86,7 @@ def run(targets: Sequence[Any], settings: CheckSettings, signature: Any = None) 
             error = BadInput(f"there is no kernel in {target}{hint}")
             builder.add_failure(FailedFile.of(str(target), error))
     result = builder.build()
+    result.notices += verdicts.usages.notices()
     result.excluded_files = len(excluded)
     return result
 

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from hazardbook.check import paths
 from hazardbook.check.judging import RULES, Shape
+from hazardbook.check.launches.stated_arguments import StatedArgument, stated_arguments
+from hazardbook.emulator.threads import LARGEST_BLOCK, LARGEST_GRID, MOST_THREADS
 from hazardbook.errors import BadInput
 
-LARGEST_BLOCK = (1024, 1024, 64)
-MOST_THREADS = 1024
 LISTS = (
     "arch",
     "include",
@@ -25,6 +26,9 @@ LISTS = (
     "exclude",
     "exclude_kernels",
 )
+BY_KERNEL = "grid", "block", "shared", "arg"  # the settings that state a part of a launch
+MOST_EFFORT = 1000
+MOST_SHARED = 2**20  # bytes, which is several times what any GPU has
 BlockShape = int | str | Sequence[int]
 
 
@@ -41,7 +45,12 @@ class CheckSettings:
     ignore_flags: Sequence[str] = ()  # patterns of compiler options
     nvrtc: Sequence[str] = ()  # patterns of files
     build: str | Path | None = None
-    block: Mapping[str, Shape] = field(default_factory=dict)  # by patterns of kernels' names
+    # The next three are by patterns of kernels' names, and the last pattern that matches counts.
+    grid: Mapping[str, Shape] = field(default_factory=dict)
+    block: Mapping[str, Shape] = field(default_factory=dict)
+    shared: Mapping[str, int] = field(default_factory=dict)
+    arg: Mapping[str, StatedArgument] = field(default_factory=dict)  # by "n" or "scan*:n"
+    launches: str | Path | None = None  # a file of recorded ones
     select: Sequence[str] = ()
     ignore: Sequence[str] = ()
     exclude: Sequence[str] = ()
@@ -68,6 +77,9 @@ class CheckSettings:
             raise BadInput(f"max-skipped must be like 3 or 10%, not {self.max_skipped!r}")
         if self.jobs is not None and self.jobs < 1:
             raise BadInput(f"jobs must be 1 or more, not {self.jobs}")
+        if type(self.effort) is not int or not 1 <= self.effort <= MOST_EFFORT:
+            allowed = f"a whole number from 1 to {MOST_EFFORT:,}"
+            raise BadInput(f"effort must be {allowed}, not {self.effort!r}")
 
     @property
     def rules(self) -> list[str]:
@@ -80,11 +92,6 @@ class CheckSettings:
     @property
     def cores(self) -> int:
         return self.jobs or len(os.sched_getaffinity(0))
-
-    def shape_of(self, kernel: str) -> Shape | None:
-        """The shape of its blocks, from the last pattern that matches."""
-        stated = [shape for pattern, shape in self.block.items() if fnmatchcase(kernel, pattern)]
-        return stated[-1] if stated else None
 
     def excludes_file(self, path: str | Path) -> bool:
         return bool(self.exclude) and paths.matches(path, self.exclude, self.root)
@@ -104,18 +111,44 @@ class CheckSettings:
         return float(limit[:-1]) * kernels / 100 if limit.endswith("%") else int(limit)
 
 
-def shapes(block: BlockShape | Mapping[str, BlockShape] | None) -> dict[str, Shape]:
-    stated = block if isinstance(block, Mapping) else {} if block is None else {"*": block}
-    return {pattern: _shape(shape) for pattern, shape in stated.items()}
+def with_launch_parsed(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with those of `BY_KERNEL` in the form that `CheckSettings` has them."""
+    parsed = dict(given)
+    for name in given.keys() & BY_KERNEL:
+        if (value := given[name]) is None:
+            del parsed[name]
+        elif name == "arg":
+            parsed[name] = stated_arguments(value)
+        else:
+            stated = value if isinstance(value, Mapping) else {"*": value}
+            parsed[name] = {
+                pattern: _bytes(each) if name == "shared" else _shape(name, each)
+                for pattern, each in stated.items()
+            }
+    return parsed
 
 
-def _shape(block: BlockShape) -> Shape:
-    text = "x".join(map(str, block)) if isinstance(block, list | tuple) else str(block)
-    if not re.fullmatch(r"\d{1,9}([x,]\d{1,9})*", text):
-        raise BadInput(f"for a block, expected 256, 32x8 or 'scan*=256', not {text!r}")
+def _shape(name: str, shape: BlockShape) -> Shape:
+    text = "x".join(map(str, shape)) if isinstance(shape, list | tuple) else str(shape)
+    if not re.fullmatch(r"[0-9]{1,12}([x,][0-9]{1,12})*", text):
+        raise BadInput(f"for a {name}, expected 256, 32x8 or 'scan*=256', not {text!r}")
     sizes = [int(size) for size in re.split("[x,]", text)]
-    fits = all(1 <= size <= most for size, most in zip(sizes, LARGEST_BLOCK, strict=False))
-    if not (len(sizes) <= 3 and fits and math.prod(sizes) <= MOST_THREADS):
-        raise BadInput(f"no block can have the shape {text}")
     x, y, z, *_ = *sizes, 1, 1
+    if len(sizes) > 3 or not is_possible(name, (x, y, z)):
+        raise BadInput(f"no {name} can have the shape {text}")
     return x, y, z
+
+
+def is_possible(name: str, shape: Sequence[int]) -> bool:
+    """Whether a GPU can launch a "grid" or a "block" of this shape."""
+    largest = LARGEST_BLOCK if name == "block" else LARGEST_GRID
+    fits = all(1 <= size <= most for size, most in zip(shape, largest, strict=True))
+    return fits and (name == "grid" or math.prod(shape) <= MOST_THREADS)
+
+
+def _bytes(shared: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", str(shared)):
+        raise BadInput(f"for shared, expected bytes, as in 1024 or 'scan*=1024', not {shared!r}")
+    if (size := int(str(shared))) > MOST_SHARED:
+        raise BadInput(f"no block can have {size:,} bytes of shared memory")
+    return size

@@ -96,9 +96,14 @@ def bare_code(line: str, file: str) -> str:
     return re.sub(r"\s+|#.*" if file.endswith(".py") else r"\s+|//.*|/\*.*?(\*/|$)", "", line)
 
 
+def as_given(places: tuple[Place, ...], source: Source) -> tuple[Place, ...]:
+    """The compiler's places, with their files spelt as the report spells them."""
+    return tuple(Place(_as_given(file, source.name), line) for file, line in places)
+
+
 def _places(site: CodeSite, source: Source) -> tuple[Place, ...]:
     if site.places:
-        return tuple(Place(_as_given(file, source.name), line) for file, line in site.places)
+        return as_given(site.places, source)
     return (Place(source.name, site.position),) if source.has_lines else ()
 
 

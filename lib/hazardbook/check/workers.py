@@ -15,10 +15,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from hazardbook.check.inputs.source import DeviceCode
 from hazardbook.check.judging import NotUnderstood, Verdict, judge
+from hazardbook.check.launches.parameters import ListedKernel, types_of
+from hazardbook.check.names import readable
 from hazardbook.check.usage import Usage
 from hazardbook.errors import BadInput, CouldNotCheck
 from hazardbook.ir import ptx, sass
 
+WORTH_A_PROCESS = 2**18  # bytes of code
 LONGEST_IDLE = 600  # seconds; a worker whose parent was killed ends after this
 
 
@@ -37,15 +40,21 @@ class InternalFailure(NamedTuple):
 
 
 Outcome = Verdict | NotUnderstood | BadInput | InternalFailure
+Listing = list[ListedKernel] | BadInput | InternalFailure
 Arguments = tuple[Any, ...]
 Returned = TypeVar("Returned")
 
 
-def list_kernels(code: DeviceCode) -> list[tuple[str, bytes]] | BadInput | InternalFailure:
-    """Each kernel's symbol and fingerprint."""
+def list_kernels(code: DeviceCode, with_types: bool) -> Listing:
+    """The module's kernels. Their parameters' types take time, and few libraries need them."""
     try:
         module, kernels = _parsed(code)
-        return [(kernel.name, module.fingerprint(kernel)) for kernel in kernels]
+        return [
+            ListedKernel(
+                readable(k.name), k.name, module.fingerprint(k), types_of(k) if with_types else ()
+            )
+            for k in kernels
+        ]
     except BadInput as refusal:
         return refusal
 
@@ -76,10 +85,10 @@ def _parsed(code: DeviceCode) -> tuple[ptx.Module | sass.Disassembly, list[Any]]
 
 
 class WorkerPool:
-    """Runs batches of calls in worker processes, or in this process if it has no workers."""
+    """Runs batches of calls in this process, or in workers once it expects enough work."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    def __init__(self, cores: int) -> None:
+        self._cores, self._workers = cores, 0
         self._executor: Any = None
 
     def __enter__(self) -> Self:
@@ -88,6 +97,11 @@ class WorkerPool:
     def __exit__(self, error: object, *_: object) -> None:
         self._shut_down(kill=error is not None)
         _parsed.cache_clear()
+
+    def expect(self, size: int) -> None:
+        """Says how many bytes of code the next calls are about."""
+        if size >= WORTH_A_PROCESS:
+            self._workers = self._cores
 
     def run(
         self, function: Callable[..., Returned], batches: list[list[Arguments]]

@@ -27,11 +27,12 @@ def _report(args: argparse.Namespace) -> int:
     from hazardbook.check import pyproject
     from hazardbook.check.output import ReportOptions, text
     from hazardbook.check.run import run
-    from hazardbook.check.settings import shapes
+    from hazardbook.check.settings import with_launch_parsed
 
     given = {k: v for k, v in vars(args).items() if v is not None and k not in NOT_SETTINGS}
-    if args.block:
-        given["block"] = shapes(dict(args.block))
+    for name in given.keys() & {"grid", "block", "shared"}:
+        given[name] = dict(given[name])
+    given = with_launch_parsed(given)
     results = [run(paths, settings) for paths, settings in pyproject.by_project(args.paths, given)]
     result = sum(results[1:], results[0])
     causes = text.by_cause(failed for failed in result.failed if not failed.accepted)
@@ -47,9 +48,9 @@ def _report(args: argparse.Namespace) -> int:
     return FINDINGS if any(each.errors for each in results) else DONE
 
 
-def _block(text: str) -> tuple[str, str]:
-    pattern, _, shape = text.rpartition("=")
-    return pattern or "*", shape
+def _by_kernel(text: str) -> tuple[str, str]:
+    pattern, _, value = text.rpartition("=")
+    return pattern or "*", value
 
 
 def _commas(text: str) -> list[str]:
@@ -87,7 +88,22 @@ def declare(command: Command) -> None:
     )
     several("--nvrtc", "PATTERN", "compile these files or folders with NVRTC, and not with nvcc")
     shape = "the shape that blocks are launched with: 256, 32x8, or 'scan*=256' for some kernels"
-    several("--block", "[KERNEL=]SHAPE", shape, type=_block)
+    several("--block", "[KERNEL=]SHAPE", shape, type=_by_kernel)
+    several("--grid", "[KERNEL=]SHAPE", "the shape of the grid, in the same way", type=_by_kernel)
+    several("--shared", "[KERNEL=]BYTES", "the dynamic shared memory of a block", type=_by_kernel)
+    several(
+        "--arg",
+        "[KERNEL:]NAME=VALUE",
+        "an argument, by its parameter's name or position: n=20, 3=0.5, bias=null, "
+        "'x=float[256]', or 'scan*:n=20' for some kernels",
+    )
+    add("--launches", metavar="FILE", help="use the launches that trace --launches recorded")
+    add(
+        "--effort",
+        type=int,
+        metavar="N",
+        help="try N times as many launches, and follow each N times as far (default: 1)",
+    )
     listed("--select", "RULE", "apply only these rules")
     listed("--ignore", "RULE", "do not apply these rules")
     several("--exclude", "PATTERN", "leave out these files or folders")

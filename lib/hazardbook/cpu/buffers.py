@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hazardbook.cpu.argument_syntax import BufferRequest, RandomFill
-from hazardbook.cpu.parameters import ArrayArgument
-from hazardbook.cpu.source_types import FLOATS, SourceType, type_of_dtype
+from hazardbook.check.launches.argument_syntax import BufferRequest, RandomFill
+from hazardbook.check.launches.encoding import ArrayArgument
+from hazardbook.check.launches.source_types import FLOATS, SourceType, type_of_dtype
 from hazardbook.emulator.memory import PAGE, AddressSpace, zeros
 from hazardbook.emulator.runtime import DEVICE_MEMORY
 from hazardbook.errors import BadInput

@@ -6,9 +6,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.adapters import adapted
-from hazardbook.cpu.argument_syntax import BufferRequest, parse_arguments
 from hazardbook.cpu.buffers import GIB, LARGEST_SAVED, RequestedBuffer
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
 from hazardbook.cpu.parameters import KernelCall
@@ -31,8 +31,11 @@ class FileLaunch(NamedTuple):
 def run_file(emulation: Emulation, path: Path, settings: CheckSettings, asked: FileLaunch) -> None:
     """Launch one kernel on the buffers that are asked for. The findings are the emulation's."""
     asked.launch.validate()
-    requests, saves = parse_arguments(asked.arguments), _saves(asked)
-    buffers, numbers = dict[int, RequestedBuffer](), count()
+    try:
+        requests = parse_arguments(asked.arguments)
+    except BadInput as reason:
+        raise BadInput(f"in --args, {reason}") from None
+    saves, buffers, numbers = _saves(asked), dict[int, RequestedBuffer](), count()
 
     def argument(request: Any) -> Any:
         if isinstance(request, tuple):

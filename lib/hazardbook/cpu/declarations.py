@@ -7,10 +7,10 @@ import inspect
 import io
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from hazardbook.check.launches.source_types import VOID, Declaration, SourceType, StructMember
 from hazardbook.check.names import readable
-from hazardbook.cpu.source_types import VOID, SourceType, StructMember
 from hazardbook.ir.effects import Variable
 
 DebugEntry = Any  # one of pyelftools' DIEs
@@ -18,13 +18,6 @@ DebugEntry = Any  # one of pyelftools' DIEs
 NUMBER_CLASSES = {"__half": "float", "__nv_bfloat16": "bfloat"}
 KIND_OF_ENCODING = {2: "bool", 4: "float", 5: "signed", 6: "signed"}  # the others are unsigned
 LOCAL_MEMORY = 6  # as a DW_AT_address_class
-
-
-class Declaration(NamedTuple):
-    """A parameter or a variable, as the source declares it."""
-
-    name: str
-    type: SourceType
 
 
 class Declarations:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from hazardbook.check.inputs.python.literals import KernelText, callers
+from hazardbook.check.launches.encoding import ArrayArgument
+from hazardbook.check.launches.source_types import type_of_dtype
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu import programs
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
-from hazardbook.cpu.parameters import ArrayArgument, KernelCall, from_python
+from hazardbook.cpu.parameters import KernelCall, from_python
 from hazardbook.cpu.programs import ChosenKernel
 from hazardbook.cpu.results import EmulationResult
-from hazardbook.cpu.source_types import type_of_dtype
 from hazardbook.emulator.threads import Launch, as_shape
 from hazardbook.errors import BadInput, CouldNotCheck
 

@@ -1,52 +1,32 @@
 """A kernel's parameters: their names and types, and the bytes that arguments give them."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from hazardbook.check.launches.encoding import ADDRESS, ArrayArgument, TypedNumber, encode
+from hazardbook.check.launches.parameters import type_in_ptx
+from hazardbook.check.launches.source_types import (
+    FLOATS,
+    INTEGERS,
+    VOID,
+    Declaration,
+    SourceType,
+    type_of_dtype,
+)
 from hazardbook.check.names import short
-from hazardbook.cpu.declarations import Declaration, Declarations
+from hazardbook.cpu.declarations import Declarations
 from hazardbook.cpu.elements import NamedArray
 from hazardbook.cpu.emulation import CompiledKernel, Emulation
-from hazardbook.cpu.source_types import FLOATS, INTEGERS, VOID, SourceType, type_of_dtype
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.threads import Launch
 from hazardbook.errors import BadInput
 from hazardbook.ir import ptx
 
-ADDRESS = SourceType("a pointer", "unsigned", 8)
-KIND_IN_PTX = {"f": "float", "b": "bits", "x": "bits"}  # the others are integers
-
-
-@dataclass(frozen=True)
-class ArrayArgument:
-    """An array in the emulated GPU's memory, as an argument for a pointer."""
-
-    address: int
-    size: int  # in bytes
-    element: SourceType
-    # Made-up data is as good in another type: zeros in any, and other numbers in one of their size.
-    is_zeros: bool = False
-    is_made_up: bool = False
-
-
-@dataclass(frozen=True)
-class TypedNumber:
-    """A number whose type is stated, for a structure whose members PTX does not give."""
-
-    number: float
-    type: SourceType
-
 
 class KernelCall:
-    """One launch's arguments, as they are given to a kernel's parameters.
-
-    An argument is a number, None for a null pointer, an `ArrayArgument`, a `TypedNumber`, or for a
-    structure a tuple of those, or its bytes.
-    """
+    """One launch's arguments, as they are given to a kernel's parameters. See `encode`."""
 
     def __init__(
         self, emulation: Emulation, kernel: CompiledKernel, declarations: Declarations
@@ -107,43 +87,11 @@ class KernelCall:
         self._emulation.launch(self._kernel, launch, encoded, self._arrays_in)
 
     def _value(self, value: Any, type: SourceType, name: str) -> bytes:
-        if isinstance(value, bytes):
-            return _of_size(value, type)
-        if type.kind == "opaque":
-            return _of_size(self._laid_out(value, name, type.size), type)
-        if type.kind not in ("struct", "union"):
-            return self._scalar(value, type, name)
-        values, members, data = [*_flattened(value)], [*type.scalars()], bytearray(type.size)
-        if len(values) != len(members):
-            listed = ", ".join(f"{m.type.name} {m.name.lstrip('.')}" for m in members[:16])
-            listed += ", ..." * (len(members) > 16)
-            raise BadInput(
-                f"{type.name} takes {len(members)} values, not {len(values)}: {{{listed}}}"
-            )
-        for each, (path, offset, member) in zip(values, members, strict=True):
-            data[offset : offset + member.size] = self._value(each, member, name + path)
-        return bytes(data)
-
-    def _scalar(self, value: Any, type: SourceType, name: str) -> bytes:
-        may_point = type.kind in ("pointer", "integer", "bits") and type.size == 8
-        if isinstance(value, tuple):
-            raise BadInput(f"a list of values was given for {type.name}")
-        if isinstance(value, ArrayArgument | None) and not may_point:
-            raise BadInput(
-                f"{'a buffer' if value else 'null'} was given for the number {type.name}"
-            )
-        if isinstance(value, ArrayArgument):
-            self._check_elements(value, type, name)
-            return self.pointer(value, type, name)
-        if isinstance(value, TypedNumber):
-            is_its_bits = type.kind == "bits" and value.type.size == type.size
-            value, type = value.number, value.type if is_its_bits else type
-        if value is None or (type.kind == "pointer" and value == 0 and isinstance(value, int)):
-            return bytes(8)
-        if type.kind == "pointer":
-            raise BadInput(f"the number {value} was given for a pointer, which takes a buffer")
-        is_float_bits = type.kind == "bits" and isinstance(value, float) and type.size > 1
-        return (type._replace(kind="float") if is_float_bits else type).encode(value)
+        data, pointers = encode(value, type, name)
+        for at, array, its_type, its_name in pointers:
+            self._check_elements(array, its_type, its_name)
+            data = data[:at] + self.pointer(array, its_type, its_name) + data[at + ADDRESS.size :]
+        return data
 
     def _check_elements(self, array: ArrayArgument, type: SourceType, name: str) -> None:
         if not (wanted := other_elements(array, type)):
@@ -152,17 +100,6 @@ class KernelCall:
         if not (array.is_zeros or (array.is_made_up and given.size == wanted.size)):
             raise BadInput(f"a buffer of {array.element.name} was given for {type.name}")
         self.note(f"{name} is {type.name}, and was given a buffer of {array.element.name}")
-
-    def _laid_out(self, value: Any, name: str, size: int) -> bytes:
-        """A structure of which only the size is known: each value is aligned, as C aligns it."""
-        data = b""
-        for n, each in enumerate(_flattened(value), 1):
-            if isinstance(each, int | float):
-                how = "{int=3, float=0.5}, or in Python (np.int32(3), np.float32(0.5))"
-                raise BadInput(f"its members are not known, so give each its type, as in {how}")
-            type = each.type if isinstance(each, TypedNumber) else ADDRESS._replace(kind="pointer")
-            data += bytes(-len(data) % type.size) + self._value(each, type, f"value {n} of {name}")
-        return data.ljust(size, b"\0") if size - len(data) < min(size, 8) else data
 
     def _arrays_in(self, buffer: Buffer) -> list[NamedArray]:
         if buffer in self._arrays or not (variable := buffer.variable):
@@ -204,27 +141,13 @@ def from_python(value: Any) -> Any:
     raise BadInput(f"a {type(value).__name__} cannot be given to a kernel: use a NumPy array")
 
 
-def _flattened(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
-        for each in value:
-            yield from _flattened(each)
-    else:
-        yield value
-
-
-def _of_size(data: bytes, type: SourceType) -> bytes:
-    if len(data) != type.size:
-        raise BadInput(f"{len(data)} bytes were given for {type.name}, which has {type.size}")
-    return data
-
-
 def _parameters(function: ptx.Function, declarations: Declarations) -> list[Declaration]:
     """The source's declarations, and the PTX's where those are missing.
 
     nvcc's debug information leaves out a `__grid_constant__` parameter. The others are then used
     only if there is one way to match them with the PTX's.
     """
-    plain = [Declaration("", _type_in_ptx(each, function)) for each in function.signature]
+    plain = [Declaration("", type_in_ptx(each, function)) for each in function.signature]
     declared = declarations.parameters(function.name) or []
 
     def matched(order: int) -> list[Declaration]:
@@ -238,23 +161,3 @@ def _parameters(function: ptx.Function, declarations: Declarations) -> list[Decl
 
     pairs = zip(matched(1), matched(-1), plain, strict=True)
     return [first if first is last else fallback for first, last, fallback in pairs]
-
-
-def _type_in_ptx(parameter: ptx.FormalParameter, function: ptx.Function) -> SourceType:
-    kind, bits, name = *parameter.type, re.escape(parameter.name)
-    if re.search(rf"{name}\s*\[", function.parameter_list):
-        return SourceType(f".b8[{parameter.size}]", "opaque", parameter.size)
-    if bits == 64 and _is_an_address(name, function):
-        return SourceType("pointer", "pointer", 8)
-    return SourceType(f".{kind}{bits}", KIND_IN_PTX.get(kind, "integer"), parameter.size)
-
-
-def _is_an_address(name: str, function: ptx.Function) -> bool:
-    """Is the parameter marked as a pointer, or converted to an address in global memory?"""
-    if re.search(rf"\.ptr[^,]*\s{name}(?![\w$])", function.parameter_list):
-        return True
-    load = re.search(rf"ld\.param\.\w+\s+([%\w$]+),\s*\[{name}\];", function.text)
-    if not load or len(re.findall(rf"\.\w+\s+{re.escape(load[1])},", function.text)) > 1:
-        return False  # hand-written PTX may use the register again
-    converted = rf"cvta\.to\.global\.u64\s+[%\w$]+,\s*{re.escape(load[1])};"
-    return bool(re.search(converted, function.text))

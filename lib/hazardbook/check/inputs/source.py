@@ -59,6 +59,10 @@ class Source:
     def failed(cls, name: str, error: Exception) -> "Source":
         return cls(name, [], failures=[FailedFile.of(name, error)])
 
+    def wants(self, symbol: str, name: str) -> bool:
+        """Whether this kernel of its modules is one that was asked for."""
+        return self.only in (None, symbol, name)
+
     def fail(self, error: Exception, part: str = "") -> None:
         """Notes that some of the file was not read. `part` says which, for a baseline."""
         self.failures.append(FailedFile.of(self.name, error, part))

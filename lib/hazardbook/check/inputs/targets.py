@@ -9,14 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tqdm import tqdm
-
 from hazardbook.check import paths
 from hazardbook.check.inputs import kinds, live, machine_code
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import FileFinder, InputFile
 from hazardbook.check.inputs.flags import Flags
 from hazardbook.check.inputs.source import Source
+from hazardbook.check.progress import StageProgress
 from hazardbook.check.settings import CheckSettings
 from hazardbook.check.workers import InternalFailure
 from hazardbook.errors import BadInput, CouldNotCheck
@@ -92,19 +91,20 @@ def _read_files(files: list[InputFile], context: ReadContext) -> dict[object, li
         if context.settings.excludes_file(name := str(file.path)):
             return [Source(name, [])]
         try:
-            return kinds.read(file, context)
+            with progress.working_on(name):
+                return kinds.read(file, context)
         except (BadInput, CouldNotCheck, OSError) as error:
             return [Source.failed(name, error)]
         except Exception as error:
             return [Source.failed(name, InternalFailure.of(error).error(name))]
 
     distinct = {_key(file): file for file in files}
-    with ThreadPoolExecutor(context.settings.cores) as pool:
+    progress = StageProgress("compiling and reading", len(distinct), "file")
+    with progress, ThreadPoolExecutor(context.settings.cores) as pool:
         try:
             futures = {key: pool.submit(attempt, file) for key, file in distinct.items()}
-            done = as_completed(futures.values())
-            for _ in tqdm(done, "reading", len(futures), False, unit="file", delay=1, disable=None):
-                pass
+            for _ in as_completed(futures.values()):
+                progress.advance()
         except BaseException:
             context.stopped = True
             pool.shutdown(cancel_futures=True)

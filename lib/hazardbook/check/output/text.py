@@ -3,17 +3,17 @@
 import re
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hazardbook.check.findings import SEVERITIES, FailedFile, Finding, grouped
-from hazardbook.check.names import as_pattern, short, template
+from hazardbook.check.findings import SEVERITIES, FailedFile, Finding, grouped, line_ranges
+from hazardbook.check.names import as_pattern, short, some, template
 from hazardbook.check.output import ReportOptions
 from hazardbook.check.results import Result
 from hazardbook.errors import CompileError
 
 ACCEPTED = " (accepted)"
-NAMED = 3
+NOT_LAUNCHED = "No file that was checked launches the kernels of the following findings:"
 LONGEST_PATTERN = 60
 COMPILERS_ERROR = re.compile(r"\berror\b[^:\n/]*: (.*)")
 WIDTH, INDENT = 96, "    "
@@ -21,7 +21,11 @@ WIDTH, INDENT = 96, "    "
 
 def render(result: Result, options: ReportOptions) -> str:
     rest = [*gaps(result, options), *result.notices, summary(result, options)]
-    return "\n".join([*map(describe, options.groups(result)), *map(printable, rest)])
+    groups = options.groups(result)
+    findings = list(map(describe, groups))
+    if unlaunched := sum(group[0].launched is False for group in groups):
+        findings.insert(len(findings) - unlaunched, NOT_LAUNCHED)
+    return "\n".join([*findings, *map(printable, rest)])
 
 
 def describe(group: list[Finding]) -> str:
@@ -49,19 +53,21 @@ def gaps(result: Result, options: ReportOptions) -> Iterator[str]:
     for kernel in result.skipped:
         skipped[kernel.file, kernel.reason, kernel.accepted][kernel.kernel] = None
     for (file, reason, accepted), names in skipped.items():
-        yield f"{file}: skipped{ACCEPTED * accepted}, because {reason}: {_some([*names])}"
+        yield f"{file}: skipped{ACCEPTED * accepted}, because {reason}: {some([*names])}"
     with_skipped = {kernel.file for kernel in result.skipped}
     empty = [each.file for each in result.files if not (each.kernels or each.file in with_skipped)]
     if empty and not result.excluded_kernels:
-        yield f"no kernel in {_some(empty)}"
+        yield f"no kernel in {some(empty)}"
     for gap in result.unjudged:
         if gap.out_of_budget:
             too_long[gap.file, gap.accepted][gap.kernel] = None
         partly[gap.rule][f"{gap.file}:{gap.kernel}"] = None
         if options.unjudged or (result.strict and not gap.accepted):
             yield f"{gap.file}: {gap.rule} only partly checked {short(gap.kernel)}: {gap.reason}"
+            if gap.unreached:
+                yield f"{INDENT}no launch reached {', '.join(line_ranges(gap.unreached))}"
     for (file, accepted), names in too_long.items():
-        yield f"{file}: too long to follow to the end{ACCEPTED * accepted}: {_some([*names])}"
+        yield f"{file}: too long to follow to the end{ACCEPTED * accepted}: {some([*names])}"
     for rule, those in sorted(partly.items()):
         yield f"{_kernels_were(len(those))} only partly checked by {rule}"
 
@@ -125,7 +131,7 @@ def by_cause(failures: Iterable[FailedFile]) -> Iterator[tuple[FailedFile, str]]
         groups[said[1] if said else failed.reason.replace(failed.file, "")].append(failed)
     for first, *rest in groups.values():
         others = [*dict.fromkeys(each.file for each in rest if each.file != first.file)]
-        yield first, f"\nThe same goes for {_some(others)}." if others else ""
+        yield first, f"\nThe same goes for {some(others)}." if others else ""
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -134,11 +140,6 @@ def printable(text: str, keep: str = "") -> str:
         each if each.isprintable() or each in keep else ascii(each)[1:-1].replace("udc", "x")
         for each in text
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
-    return ", ".join(map(short, names[:NAMED])) + more
 
 
 def _kernels_were(number: int) -> str:

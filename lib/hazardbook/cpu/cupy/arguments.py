@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from hazardbook.check.launches.encoding import ArrayArgument
+from hazardbook.check.launches.source_types import FLOATS, INTEGERS, SourceType, type_of_dtype
 from hazardbook.cpu.cupy import current
 from hazardbook.cpu.cupy.arrays import CupyArray, MemoryPointer
-from hazardbook.cpu.parameters import ArrayArgument, KernelCall, other_elements
-from hazardbook.cpu.source_types import FLOATS, INTEGERS, SourceType, type_of_dtype
+from hazardbook.cpu.parameters import KernelCall, other_elements
 from hazardbook.errors import BadInput
 
 BYTE = type_of_dtype(np.dtype(np.uint8))

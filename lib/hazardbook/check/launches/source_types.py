@@ -113,7 +113,35 @@ class SourceType(NamedTuple):
         return (stored.astype(np.uint32) << 16).view("f4") if self.kind == "bfloat" else stored
 
 
+class Declaration(NamedTuple):
+    """A parameter or a variable, as the source declares it."""
+
+    name: str
+    type: SourceType
+
+
 VOID = SourceType("void", "opaque", 0)
+# Each kind and size, its usual name, and its other spellings.
+_SPELLINGS = {
+    ("float", 2): "half __half float16 f16",
+    ("float", 4): "float float32 f32",
+    ("float", 8): "double float64 f64",
+    ("bfloat", 2): "bfloat16 __nv_bfloat16 nv_bfloat16 bf16",
+    ("signed", 1): "char signedchar int8 int8_t",
+    ("signed", 2): "short int16 int16_t",
+    ("signed", 4): "int int32 int32_t",
+    ("signed", 8): "long longlong int64 int64_t",
+    ("unsigned", 1): "uchar unsignedchar uint8 uint8_t byte",
+    ("unsigned", 2): "ushort unsignedshort uint16 uint16_t",
+    ("unsigned", 4): "uint unsigned unsignedint uint32 uint32_t",
+    ("unsigned", 8): "ulong ulonglong unsignedlong unsignedlonglong uint64 uint64_t size_t",
+    ("bool", 1): "bool",
+}
+TYPES = {
+    name: SourceType(names.split()[0], *what)
+    for what, names in _SPELLINGS.items()
+    for name in names.split()
+}
 
 
 def type_of_dtype(dtype: np.dtype[Any]) -> SourceType:

@@ -1,4 +1,7 @@
-"""Parsing `--args`, such as "float[64], int[8]=iota, data.npy, 0.5, {3, null}"."""
+"""Parsing arguments, such as "float[64], int[8]=iota, data.npy, 0.5, {3, null}".
+
+They are given to `run --args` and to `check --arg`.
+"""
 
 import math
 import re
@@ -6,31 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hazardbook.cpu.parameters import TypedNumber
-from hazardbook.cpu.source_types import SourceType
+from hazardbook.check.launches.encoding import TypedNumber
+from hazardbook.check.launches.source_types import TYPES, SourceType
 from hazardbook.errors import BadInput
 
-# Each kind and size, its usual name, and its other spellings.
-_SPELLINGS = {
-    ("float", 2): "half __half float16 f16",
-    ("float", 4): "float float32 f32",
-    ("float", 8): "double float64 f64",
-    ("bfloat", 2): "bfloat16 __nv_bfloat16 nv_bfloat16 bf16",
-    ("signed", 1): "char signedchar int8 int8_t",
-    ("signed", 2): "short int16 int16_t",
-    ("signed", 4): "int int32 int32_t",
-    ("signed", 8): "long longlong int64 int64_t",
-    ("unsigned", 1): "uchar unsignedchar uint8 uint8_t byte",
-    ("unsigned", 2): "ushort unsignedshort uint16 uint16_t",
-    ("unsigned", 4): "uint unsigned unsignedint uint32 uint32_t",
-    ("unsigned", 8): "ulong ulonglong unsignedlong unsignedlonglong uint64 uint64_t size_t",
-    ("bool", 1): "bool",
-}
-TYPES = {
-    name: SourceType(names.split()[0], *what)
-    for what, names in _SPELLINGS.items()
-    for name in names.split()
-}
 WORDS = {"true": 1, "false": 0, "null": None, "nullptr": None}
 DEEPEST = 16  # braces
 _INTEGER = re.compile(r"([-+]?(?:0x[0-9a-f]{1,99}|\d{1,99}))u?l{0,2}", re.IGNORECASE | re.ASCII)
@@ -49,7 +31,7 @@ class RandomFill(NamedTuple):
 
 @dataclass(frozen=True)
 class BufferRequest:
-    """A buffer that `--args` asks for. One that is read from a file may leave the rest to it."""
+    """A buffer that an argument asks for. One that is read from a file may leave the rest to it."""
 
     # A number, a list that is repeated, a `RandomFill`, "iota" for 0, 1, 2..., or a .npy file.
     fill: Any
@@ -60,7 +42,7 @@ class BufferRequest:
 def parse_arguments(text: str, depth: int = 0) -> tuple[Any, ...]:
     """Each is a number, None, a `TypedNumber`, a `BufferRequest`, or a tuple for a structure."""
     if depth > DEEPEST:
-        raise BadInput(f"--args has braces more than {DEEPEST} deep")
+        raise BadInput(f"braces are more than {DEEPEST} deep")
     return tuple(_argument(item, depth) for item in _split(text))
 
 
@@ -71,16 +53,16 @@ def _split(text: str) -> list[str]:
         if token in ("(", "[", "{"):
             closers.append(")]}"["([{".index(token)])
         elif token in (")", "]", "}", '"') and [token] != [closers.pop() for _ in closers[:1]]:
-            raise BadInput(f"--args has an unmatched {token} in {text!r}")
+            raise BadInput(f"there is an unmatched {token} in {text!r}")
         if token == "," and not closers:
             items.append("")
         else:
             items[-1] += token
     if closers:
-        raise BadInput(f"--args lacks a {closers[-1]} in {text!r}")
+        raise BadInput(f"a {closers[-1]} is missing in {text!r}")
     items = [item.strip() for item in items]
     if "" in items[:-1]:
-        raise BadInput(f"--args has nothing before a comma in {text!r}")
+        raise BadInput(f"there is nothing before a comma in {text!r}")
     return items if items[-1] else items[:-1]
 
 
@@ -96,11 +78,11 @@ def _argument(text: str, depth: int) -> Any:
         return BufferRequest(file)
     if not typed or not (typed[2] or typed[3]):
         examples = "float[64], int[64]=7, data.npy, 32, 0.5, null or {1, 2}"
-        raise BadInput(f"in --args, expected something like {examples}, not {text!r}")
+        raise BadInput(f"expected something like {examples}, not {text!r}")
     try:
         return _typed(*typed.groups())
     except BadInput as reason:
-        raise BadInput(f"in --args, {text}: {reason}") from None
+        raise BadInput(f"{text}: {reason}") from None
 
 
 def _typed(name: str, brackets: str, fill: str | None) -> BufferRequest | TypedNumber:

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from hazardbook.errors import BadInput
 from hazardbook.files import write_whole
 
-Origin = Literal["read", "stated", "recorded"]
+LaunchOrigin = Literal["read", "stated", "recorded"]
 Parsed = TypeVar("Parsed")
 FORMAT = 1
 POINTER = 8  # bytes
@@ -47,7 +47,7 @@ class KnownArgument(NamedTuple):
 class KnownLaunch(NamedTuple):
     """One launch of a kernel. Whatever is None, or is past the end of `arguments`, is not known."""
 
-    origin: Origin
+    origin: LaunchOrigin
     place: str = ""  # of the launch in the program, such as "scan.cu:40", if that is known
     grid: tuple[int, ...] | None = None  # with all three axes
     block: tuple[int, ...] | None = None

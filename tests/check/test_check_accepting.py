@@ -19,7 +19,7 @@ from hazardbook.gpu import rig
 
 RULE = "divergent-barrier"
 SKIPPED = PTX.replace("tail", "odd").replace("  ret;", "teleport.b32 i, i;")
-FOUND = Finding(RULE, "error", "k", "a.cu", 4, "why", "first();", ("f",))
+FOUND = Finding(RULE, "error", "k", "a.cu", 4, "why", "first();", fingerprints=("f",))
 QUICKLY = "--nvrtc=*", "--arch=sm_90"
 IGNORE = "  // hazardbook: ignore[shared-race]"
 HELPERS = """__device__ __forceinline__ int peek(int* s, int i) { return s[i]; }

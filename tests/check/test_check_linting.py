@@ -64,6 +64,7 @@ def test_notes_and_unjudged_kernels_are_counted_and_listed_on_request(cli, monke
             "file": "a.ptx",
             "rule": RULE,
             "reason": "too odd",
+            "unreached": [],
             "out_of_budget": False,
             "accepted": False,
         }
@@ -92,7 +93,7 @@ def test_notes_and_unjudged_kernels_are_counted_and_listed_on_request(cli, monke
         ("", "ignore = ['nope']", 2, "pyproject.toml: there is no rule 'nope'"),
         ("", "exlude = []", 2, "pyproject.toml: there is no setting 'exlude'"),
         ("", "exclude = [1]", 2, "exclude must be a list of strings"),
-        ("", "jobs = true", 2, "jobs must be a number"),
+        ("", "jobs = true", 2, "jobs must be a whole number"),
         ("", "block = {k = 1.5}", 2, "expected 256"),
         ("", "select = [", 2, "pyproject.toml: "),
         ("", "[tool.hazardbook.chek]", 2, "can hold one thing"),

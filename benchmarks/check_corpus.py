@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from recording import cpu_seconds, record, recorded, table
+from recording import cpu_seconds, record, recorded, stored, table
 
 from hazardbook.check.findings import SEVERITIES, Finding, grouped
 from hazardbook.reports.publish import fill
@@ -24,19 +24,24 @@ from hazardbook.reports.publish import fill
 BENCHMARK, PAGE = "check_corpus", Path("docs/evidence.md")
 
 
-def timed(arguments: str, cache: str) -> tuple[dict[str, Any], float]:
+def timed(arguments: str, cache: str, folder: Path = Path()) -> tuple[dict[str, Any], float]:
     command = [sys.executable, "-m", "hazardbook", "check", *shlex.split(arguments), "--json"]
     before = cpu_seconds()
     done = subprocess.run(
-        command, env=os.environ | {"XDG_CACHE_HOME": cache}, stdout=subprocess.PIPE
+        command, cwd=folder, env=os.environ | {"XDG_CACHE_HOME": cache}, stdout=subprocess.PIPE
     )
     if not done.stdout:
         sys.exit(f"nothing was checked in: {arguments}")
     return json.loads(done.stdout), round(cpu_seconds() - before, 1)
 
 
+def shown(result: dict[str, Any]) -> list[Finding]:
+    """The findings as the text report counts them: one for each source line or template."""
+    return [group[0] for group in grouped(Finding(**f) for f in result["findings"])]
+
+
 def counted(result: dict[str, Any]) -> dict[str, Any]:
-    found = [group[0] for group in grouped(Finding(**f) for f in result["findings"])]
+    found = shown(result)
     failed = {each["file"] for each in result["failed"]}
     partly = {(each["file"], each["kernel"]) for each in result["unjudged"]}
     too_long = {(u["file"], u["kernel"]) for u in result["unjudged"] if u["out_of_budget"]}
@@ -92,10 +97,6 @@ def beside_racecheck() -> str:
     )
 
 
-def stored() -> dict[str, Any]:
-    return next(iter(recorded(BENCHMARK).values()), {})
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="*", metavar="NAME ARGUMENTS")
@@ -103,10 +104,10 @@ if __name__ == "__main__":
     if len(args.pairs) % 2:
         parser.error("each name needs its arguments, in quotes")
     for name, arguments in zip(args.pairs[::2], args.pairs[1::2], strict=True):
-        record(BENCHMARK, stored() | {name: measured(arguments)})
+        record(BENCHMARK, stored(BENCHMARK) | {name: measured(arguments)})
     head = "Code|Files fully read|Kernels|Skipped|Too long|Partly checked|"
     head += "Errors|Warnings|Notes|Cold|Again"
-    rows = [row(name, figures) for name, figures in stored().items()]
+    rows = [row(name, figures) for name, figures in stored(BENCHMARK).items()]
     filled = table(head.split("|"), rows)
     fill(PAGE, "make report: corpus", filled)
     fill(PAGE, "make report: racecheck", beside_racecheck())

@@ -12,13 +12,13 @@ import argparse
 import ctypes
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from recording import record, recorded, table
+from recording import record, stored, table
 from tqdm import tqdm
 
 from hazardbook.check.inputs.source import Source
@@ -30,6 +30,8 @@ from hazardbook.reports.publish import fill
 
 BENCHMARK, PAGE = "labelled_suites", Path("docs/emulator.md")
 INDIGO_LAUNCH = Launch(as_shape(1024), as_shape(256))  # that of HiRace's experiments
+INDIGO_FILES, INDIGO_PRELUDE = "indigo/indigo_sources/*/*.cu", "typedef int data_t;"
+SCOR_FILES = "microbenchmarks/src/*.cu"
 RACES = {"shared-race", "global-race"}
 BUGS = {  # Indigo's labels, and the rules that must report them
     "Indigo, races": (re.compile("(atomic|guard|race|sync)Bug"), RACES),
@@ -40,16 +42,29 @@ KERNEL = re.compile(
 )
 
 
+def device_code(path: Path) -> str:
+    """A file of Indigo or ScoR without its host code. Its lines keep their numbers."""
+    if not (found := KERNEL.search(text := path.read_text())):
+        sys.exit(f"{path} has no kernel")
+    line = text.count("\n", 0, found.start()) + 1
+    return f'#line {line} "{path.name}"\n{found[0]}'
+
+
+def together(codes: Iterable[str], prelude: str = "") -> str:
+    """Puts each code in a namespace of its own, so that one compilation does for all."""
+    parts = (f"namespace file{n}_ {{\n{code}\n}}" for n, code in enumerate(codes))
+    return "\n".join([prelude, *parts])
+
+
+def position(kernel: str) -> int:
+    """Which of the codes that were put together has the kernel of this plain or mangled name."""
+    return int(re.findall(r"file(\d+)_", kernel)[0])
+
+
 def compiled(paths: list[Path], prelude: str = "") -> dict[Path, CompiledKernel]:
-    """The device code of each file, in a namespace of its own, so that one compilation does."""
-    parts = [prelude]
-    for n, path in enumerate(paths):
-        if not (found := KERNEL.search(text := path.read_text())):
-            sys.exit(f"{path} has no kernel")
-        line = text.count("\n", 0, found.start()) + 1
-        parts.append(f'namespace file{n}_ {{\n#line {line} "{path.name}"\n{found[0]}\n}}')
-    module = ptx.parse(compiler.ptx("\n".join(parts), "sm_90", "-lineinfo"))
-    kernels = {paths[int(re.findall(r"file(\d+)_", k.name)[0])]: k for k in module.kernels}
+    source = together(map(device_code, paths), prelude)
+    module = ptx.parse(compiler.ptx(source, "sm_90", "-lineinfo"))
+    kernels = {paths[position(kernel.name)]: kernel for kernel in module.kernels}
     return {path: CompiledKernel(module, kernels[path], Source(path.name, [])) for path in paths}
 
 
@@ -82,7 +97,7 @@ def indigo(clone: Path) -> Iterator[tuple[str, str, bool]]:
     one of the graphs, and a clean kernel must have no error on any.
     """
     graphs = [indigo_arguments(path) for path in files(clone, "indigo/input/*.egr")]
-    kernels = compiled(files(clone, "indigo/indigo_sources/*/*.cu"), "typedef int data_t;")
+    kernels = compiled(files(clone, INDIGO_FILES), INDIGO_PRELUDE)
     for path, kernel in tqdm(kernels.items(), unit="kernel", disable=None):
         labels = {group: rules for group, (label, rules) in BUGS.items() if label.search(path.name)}
         found = set[str]()
@@ -94,12 +109,15 @@ def indigo(clone: Path) -> Iterator[tuple[str, str, bool]]:
             yield "Indigo, clean", path.stem, not found
 
 
+def scor_launch(path: Path) -> Launch:
+    sizes = dict(re.findall(r"#define (NBLOCKS|TPERBLK) +(\d+)", path.read_text()))
+    return Launch(as_shape(int(sizes["NBLOCKS"])), as_shape(int(sizes["TPERBLK"])))
+
+
 def scor(clone: Path) -> Iterator[tuple[str, str, bool]]:
     """The same for ScoR. Each file gives its launch, and passes the kernel one word."""
-    for path, kernel in compiled(files(clone, "microbenchmarks/src/*.cu")).items():
-        sizes = dict(re.findall(r"#define (NBLOCKS|TPERBLK) +(\d+)", path.read_text()))
-        launch = Launch(as_shape(int(sizes["NBLOCKS"])), as_shape(int(sizes["TPERBLK"])))
-        found = errors(kernel, launch, np.zeros(1, np.uint32))
+    for path, kernel in compiled(files(clone, SCOR_FILES)).items():
+        found = errors(kernel, scor_launch(path), np.zeros(1, np.uint32))
         if path.name.startswith("race"):
             yield "ScoR, races", path.stem, bool(found & RACES)
         else:
@@ -137,4 +155,4 @@ if __name__ == "__main__":
         parser.error("give both clones, or neither")
     if clones:
         record(BENCHMARK, measured(*clones))
-    fill(PAGE, "make report: labelled suites", summary(next(iter(recorded(BENCHMARK).values()))))
+    fill(PAGE, "make report: labelled suites", summary(stored(BENCHMARK)))

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from hazardbook.cpu.argument_syntax import BufferRequest, parse_arguments
+from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments
 from hazardbook.cpu.buffers import RequestedBuffer
 from hazardbook.cpu.declarations import Declarations
 from hazardbook.cpu.emulation import CompiledKernel, Emulation, LaunchFailed

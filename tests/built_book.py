@@ -8,8 +8,10 @@ from functools import cache
 import pytest
 from conftest import ROOT
 
-# With --dist loadgroup, these tests all go to one process, and so share one build.
-MARKS = [pytest.mark.slow, pytest.mark.xdist_group("book")]
+# With --dist loadgroup, these tests all go to one process. So they share one build, and one replay
+# of each chapter by `conftest.run_cells`.
+GROUP = pytest.mark.xdist_group("book")
+MARKS = [pytest.mark.slow, GROUP]
 
 
 @cache

@@ -1,10 +1,11 @@
+import compileall
 import linecache
 import os
 import subprocess
 import sys
 import textwrap
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import nbformat
 import pytest
 from hypothesis import settings
 
+import hazardbook
 from hazardbook.cli import main
 from hazardbook.gpu import machine
 from hazardbook.lab import outputs
@@ -69,9 +71,32 @@ def sleeps(pid_file):
 """
 
 
+def pytest_configure(config):
+    """The tests start hundreds of Python processes, so each should start as cheaply as it can."""
+    # NumPy's idle BLAS threads spin for a tenth of a second after it is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, each process would otherwise compile the package again.
+        compileall.compile_dir(Path(hazardbook.__file__).parent, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Keep a file's tests in one worker, so that its fixtures are built once.
+
+    The longest files go first, so that no worker is left with one of them at the end.
+    """
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: item.path.parent.name not in ("tests", "runs"))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def private_cache(request, tmp_path_factory):
+    """A cache that starts empty. The workers share it, so that they compile nothing twice."""
+    own = tmp_path_factory.getbasetemp()
+    of_the_run = own.parent if hasattr(request.config, "workerinput") else own
+    os.environ["XDG_CACHE_HOME"] = str(of_the_run / "cache")
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
@@ -106,9 +131,13 @@ def write_case(root, stem, *cells):
 
 @cache
 def run_cells(case):
-    """Replay a notebook's cells here, on the H100's rows. Gives its names, trials and judges."""
-    ran = SimpleNamespace(names={"__name__": "__main__"}, trials=[], judges={})
-    sweep, choose = Lab.sweep, replay.choose
+    """Replay a notebook's cells here, on the H100's rows.
+
+    Gives its names, its trials, and its judges and figures with the sweeps that each takes.
+    A test that replays a chapter needs the mark `built_book.GROUP`, so that only one worker does.
+    """
+    ran = SimpleNamespace(names={"__name__": "__main__"}, trials=[], judges={}, figures={})
+    sweep, draw, choose = Lab.sweep, Lab.draw, replay.choose
 
     def noted_sweep(lab, name, trial, /, **axes):
         ran.trials.append((name, Trial.of(trial)))
@@ -116,6 +145,11 @@ def run_cells(case):
 
     def noted_judge(lab, judge, *_):
         ran.judges[judge.__name__] = judge, lab._sweeps_for(judge, but={"gpu"})
+
+    def noted_draw(lab, plot, every_gpu=False, **given):
+        sweeps = lab._sweeps_for(plot, skip=1, but=given)
+        ran.figures[plot.__name__] = partial(plot, **given), sweeps
+        draw(lab, plot, every_gpu=every_gpu, **given)
 
     def from_the_h100(machines, *more):
         return choose(
@@ -126,6 +160,7 @@ def run_cells(case):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Lab, "sweep", noted_sweep)
         patch.setattr(Lab, "_judge", noted_judge)
+        patch.setattr(Lab, "draw", noted_draw)
         patch.setattr(replay, "choose", from_the_h100)
         patch.setattr(outputs, "display", lambda *_, **__: None)
         patch.setenv(

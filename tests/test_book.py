@@ -7,6 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from functools import cache
 from html import unescape
 from html.parser import HTMLParser
 from itertools import product, takewhile
@@ -60,6 +61,7 @@ def pages(reported):
     return {page.name: page.read_text() for page in reported.glob("results/html/*.html")}
 
 
+@cache
 def chapter_in(folder, case):
     return Chapter(case.notebook.stem, read(folder / "results/published" / case.notebook.name))
 
@@ -90,10 +92,10 @@ class Links(HTMLParser):
         self.targets += [value for name, value in attributes if (tag, name) == ("a", "href")]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/speed.md"])
-def test_generated_figures_are_what_the_records_say(reported, name):
+def test_generated_figures_are_what_the_records_say(reported):
     subprocess.run([sys.executable, ROOT / "benchmarks/speed_page.py"], cwd=reported, check=True)
-    assert (reported / name).read_text() == (ROOT / name).read_text()
+    for name in ("README.md", "docs/speed.md"):
+        assert (reported / name).read_text() == (ROOT / name).read_text(), name
 
 
 @CASES

@@ -9,17 +9,17 @@ from functools import partial
 from itertools import product
 
 import pytest
+from built_book import MARKS
 from conftest import CARD, ROOT, run_cells
 from matplotlib.figure import Figure
 
 from hazardbook.lab import checking, drawing, judging
 from hazardbook.lab.cases import cases_in, find_case
-from hazardbook.lab.lab import Lab
 from hazardbook.records import store
 from hazardbook.runs.notebooks import read
 from hazardbook.runs.parameters import defaults
 
-pytestmark = pytest.mark.slow
+pytestmark = MARKS
 CASES = pytest.mark.parametrize("case", [case.name for case in cases_in(ROOT)])
 ALL, DROP = "index == index", None
 # For each claim: a verdict, and the sweep, the rows and the new values that must lead to it.
@@ -351,19 +351,6 @@ def test_a_cupy_without_the_bug_confirms_nothing():
         assert judging.judge_shown(judge, theirs).verdict == "untested", name
 
 
-def figures_and_sweeps(case):
-    """Each figure of a chapter as a function of a Figure and rows, and the sweeps it takes."""
-    figures = {}
-
-    def note(lab, plot, every_gpu=False, **given):
-        figures[plot.__name__] = partial(plot, **given), lab._sweeps_for(plot, skip=1, but=given)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Lab, "draw", note)
-        run_cells.__wrapped__(find_case(case))
-    return figures
-
-
 def with_one_value(sweep, values, chosen):
     """The sweep as it would be if the list parameter `values` held only `chosen`."""
     for axis, asked in sweep.axes.items():
@@ -394,7 +381,7 @@ def test_no_parameters_make_a_claim_talk_nonsense(case):
 
 @CASES
 def test_no_parameters_make_a_figures_title_talk_nonsense(case):
-    for name, (plot, sweeps) in figures_and_sweeps(case).items():
+    for name, (plot, sweeps) in run_cells(find_case(case)).figures.items():
         healthy = {n: without_the_bug(sweep) for n, sweep in sweeps.items()}
         for change, these in [("no bug", healthy), *narrower_runs(case, sweeps)]:
             rows = {n: drawing.with_axes(sweep.rows, sweep.axes) for n, sweep in these.items()}

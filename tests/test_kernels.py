@@ -1,15 +1,15 @@
 """Every kernel of the book compiles, and to the code that its chapter describes. Needs no GPU."""
 
 import importlib
+import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 from conftest import ROOT
 
 from hazardbook import blocks
 from hazardbook.gpu import rig
-from hazardbook.lab.concurrency import cores
 from hazardbook.lab.trials import Trial, TrialsModule
 from hazardbook.lab.worker import Worker
 
@@ -19,7 +19,6 @@ ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
 # The oldest architecture of each file that does not compile for them all. Every trial that launches
 # one of these must declare that architecture among its needs.
 OLDEST = {
-    "gemm.cu": 80,
     "tma.cu": 90,
     "restrict.cu": 90,
     **dict.fromkeys(["copy.cu", "handoff.cu", "ring.cu", "poll.cu"], 80),
@@ -36,30 +35,34 @@ LAUNCHED_BY = {
 }
 
 
-def in_case(name, function, **point):
-    return Worker(ROOT / "kernels" / name).run(Trial(function), point).rows
+@pytest.fixture(scope="module")
+def in_case():
+    """Runs a trial of a case, and gives its rows. One worker serves all the tests of a case."""
+    worker = cache(lambda case: Worker(ROOT / "kernels" / case))
+    return lambda case, function, **point: worker(case).run(Trial(function), point).rows
 
 
-def side_by_side(function, items):
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(function, items))
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(ROOT.glob("kernels/*/*.cu")) if path.name != "gemm.cu"],
+    ids=lambda path: path.name,
+)
+def test_cuda_files_compile_for_every_architecture_that_may_run_them(path):
+    options = [f"-I{blocks.INCLUDE}"] * (path.name == "diagnosed.cu")
+    options += ["-DRESTRICT=__restrict__"] * (path.name == "restrict.cu")
+    for arch in (f"sm_{sm}" for sm in ARCHITECTURES if sm >= OLDEST.get(path.name, 0)):
+        assert rig.assemble(rig.ptx(path, arch, *options), arch).startswith(b"\x7fELF"), arch
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("kernels/*/*.cu")), ids=lambda path: path.name)
-def test_cuda_files_compile_for_every_architecture_that_may_run_them(path, monkeypatch):
-    monkeypatch.syspath_prepend(path.parent)
-
-    def build(sm):
-        arch = f"sm_{sm}"
-        if path.name == "gemm.cu":  # the slowest by far, so the two tile sizes take turns
-            tile = 64 if ARCHITECTURES.index(sm) % 2 else 128
-            return rig.assemble(importlib.import_module("gemm").code(tile, arch), arch)
-        options = [f"-I{blocks.INCLUDE}"] * (path.name == "diagnosed.cu")
-        options += ["-DRESTRICT=__restrict__"] * (path.name == "restrict.cu")
-        return rig.assemble(rig.ptx(path, arch, *options), arch)
-
-    targets = [sm for sm in ARCHITECTURES if sm >= OLDEST.get(path.name, 0)]
-    assert all(cubin.startswith(b"\x7fELF") for cubin in side_by_side(build, targets))
+@pytest.mark.parametrize(
+    ("tile", "compiled_for", "targets"),
+    [(64, 80, [80, 86, 89]), (128, 90, [90]), (64, 120, [100, 120])],
+)
+def test_the_gemm_compiles_for_each_generation(tile, compiled_for, targets, monkeypatch):
+    """CUTLASS takes NVRTC many seconds, so one build is assembled for a whole generation."""
+    monkeypatch.syspath_prepend(ROOT / "kernels/splitk")
+    code = importlib.import_module("gemm").code(tile, f"sm_{compiled_for}")
+    assert all(rig.assemble(code, f"sm_{sm}").startswith(b"\x7fELF") for sm in targets)
 
 
 @pytest.mark.parametrize(("case", "sm"), LAUNCHED_BY)
@@ -69,33 +72,38 @@ def test_trials_declare_the_architecture_that_their_kernels_need(case, sm):
         assert f"sm_{sm}" in getattr(trials, name).needs, name
 
 
-def test_on_every_architecture_each_kernel_has_the_load_that_it_tests():
-    trials = TrialsModule(ROOT / "kernels/stale-load/trials.py")
+@pytest.mark.parametrize("alike", [[80, 86, 89, 90], [100, 120]], ids=str)
+def test_on_every_architecture_each_kernel_has_the_load_that_it_tests(alike):
+    """NVRTC gives these architectures the same PTX, so only the assembler runs for each."""
+    folder, targets = ROOT / "kernels/stale-load", [f"sm_{sm}" for sm in alike]
+    for name in ("copy.cu", "handoff.cu", "ring.cu"):
+        assert len({re.sub(r"\.target.*", "", rig.ptx(folder / name, x)) for x in targets}) == 1
+    trials = TrialsModule(folder / "trials.py")
 
-    def facts(arch):
+    def facts():
+        build = trials.build
+        trials.build = lambda name, _, *choices: build(name, targets[0], *choices)
         return [
             {"flag": flag} | trials.checked_sass(name, arch, load, flag)
+            for arch in targets
             for name in ("handoff", "ring")
             for load in trials.LOADS
             for flag in trials.FLAGS
         ]
 
-    for rows in side_by_side(
-        lambda sm: in_case("stale-load", facts, arch=f"sm_{sm}"), ARCHITECTURES[1:]
-    ):
-        assert len(rows) == 42 and all(
-            row["invalidates"] for row in rows if row["flag"] == "acquire"
-        )
+    rows = Worker(folder).run(Trial(facts), {}).rows
+    assert len(rows) == 42 * len(alike)
+    assert all(row["invalidates"] for row in rows if row["flag"] == "acquire")
 
 
-def test_a_load_that_an_architecture_lacks_is_skipped():
+def test_a_load_that_an_architecture_lacks_is_skipped(in_case):
     (lacking,), (plain,) = (
         in_case("stale-load", "opcode", load=load, arch="sm_75") for load in ("aggressive", "plain")
     )
     assert "sm_80" in lacking["detail"] and plain["sass"].startswith("LDG")
 
 
-def test_the_multicast_load_is_a_system_call_on_sm_120_alone():
+def test_the_multicast_load_is_a_system_call_on_sm_120_alone(in_case):
     loads = [
         in_case("tma", "machine_code", arch=a, kernel="grid_constant") for a in ("sm_90", "sm_120")
     ]
@@ -128,7 +136,7 @@ def test_numba_kernels_compile(monkeypatch, case, module, kernel, signature):
 
 
 @pytest.mark.parametrize(("arch", "barriers"), [("sm_90", 3), ("sm_120", 9)])
-def test_only_blackwells_broken_loop_is_unrolled(arch, barriers):
+def test_only_blackwells_broken_loop_is_unrolled(in_case, arch, barriers):
     broken, _ = in_case("barrier", "barrier_sites", arch=arch)
     assert (broken["variant"], broken["barriers"]) == ("broken", barriers)
     assert broken["outline"].count("bar.sync") == barriers
@@ -145,11 +153,10 @@ def test_blackwells_code_assembles_for_older_gpus():
         assert rig.assemble(rig.ptx(BARRIER / "scan.cu", "sm_120"), target).startswith(b"\x7fELF")
 
 
-def test_only_strong_loads_and_atomics_survive_in_a_polling_loop():
-    worker = Worker(ROOT / "kernels/stale-load")
+def test_only_strong_loads_and_atomics_survive_in_a_polling_loop(in_case):
     expected = {"aggressive": False, "plain": False, "cg": False, "relaxed": True, "volatile": True}
     for load, reloads in (expected | {"Numba plain": False, "Numba atomic": True}).items():
-        (row,) = worker.run(Trial("polling_loop"), {"load": load, "arch": "sm_90"}).rows
+        (row,) = in_case("stale-load", "polling_loop", load=load, arch="sm_90")
         assert row["reloads"] == reloads, load
 
 

@@ -1,11 +1,12 @@
 """The figures with controls that are drawn from a model end as the recorded runs did."""
 
 import pytest
+from built_book import MARKS
 from conftest import run_cells
 
 from hazardbook.lab.cases import find_case
 
-pytestmark = pytest.mark.slow
+pytestmark = MARKS
 
 
 def test_the_model_of_two_streams_agrees_with_the_longest_delay():

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
+from built_book import GROUP
 from conftest import ROOT, run_cells
 from machines import MACHINES, believe  # noqa: F401
 
@@ -145,6 +146,7 @@ def replayed(swept):
 
 @pytest.mark.parametrize("name", REPLAYED)
 @pytest.mark.slow
+@GROUP
 def test_each_machine_replays_just_what_it_cannot_run(swept, believe, name):  # noqa: F811
     believe(MACHINES[name])
     assert set(replayed(swept)) == REPLAYED[name]
@@ -160,6 +162,7 @@ def test_each_machine_replays_just_what_it_cannot_run(swept, believe, name):  # 
     ],
 )
 @pytest.mark.slow
+@GROUP
 def test_a_machine_whose_gpu_is_of_no_use_still_compiles(swept, believe, name, reason):  # noqa: F811
     believe(MACHINES[name])
     reasons = replayed(swept)

@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from built_book import GROUP
 from conftest import CARD, ROOT, run_cells
 
 from hazardbook import open_case
@@ -85,6 +86,7 @@ def test_a_mistake_in_the_meanings_names_the_file(toy, text):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", cases_in(ROOT), ids=lambda case: case.name)
+@GROUP
 def test_every_column_of_the_book_has_a_meaning(case):
     records = store.load(ROOT / "results", case.name).values()
     unexplained = {

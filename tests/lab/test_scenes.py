@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from built_book import GROUP
 from conftest import CARD, run_cells
 
 from hazardbook import open_case
@@ -175,6 +176,7 @@ def test_a_recording_has_the_values_that_were_read_and_written():
 
 
 @pytest.mark.slow
+@GROUP
 def test_chapter_ones_figure_hangs_where_the_gpu_did_and_by_the_chapters_rule():
     names = run_cells(find_case("barrier")).names
     checked, stage = names["checked"], names["figures"].warps_in_the_loop

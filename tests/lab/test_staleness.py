@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from built_book import GROUP
 from conftest import CARD, ROOT, run_cells, write_case
 
 from hazardbook import open_case, streams
@@ -233,6 +234,7 @@ def stale_in_the_book(*cases):
         ("poison", {"stale-shared/poisoned"}),
     ],
 )
+@GROUP
 def test_a_raised_version_makes_stale_just_what_used_that_part(monkeypatch, part, expected):
     before = stale_in_the_book("fft-plan", "stale-shared")
     monkeypatch.setitem(versions.VERSIONS, part, versions.VERSIONS[part] + 1)
@@ -240,6 +242,7 @@ def test_a_raised_version_makes_stale_just_what_used_that_part(monkeypatch, part
 
 
 @pytest.mark.slow
+@GROUP
 def test_a_librarys_function_is_not_taken_for_the_instrument_of_its_name(monkeypatch):
     before = stale_in_the_book("streams")
     monkeypatch.setitem(versions.VERSIONS, "guards", versions.VERSIONS["guards"] + 1)

@@ -278,6 +278,21 @@ def test_a_damaged_record_is_refused_before_anything_runs(book, capsys):
     assert snapshot(book) == before
 
 
+@pytest.fixture
+def explored(tmp_path, monkeypatch):
+    """Runs a chapter, and gives its page, having checked that the page makes sense."""
+    monkeypatch.chdir(tmp_path)
+
+    def page_of(*arguments):
+        assert main(["reproduce", *arguments]) == 0
+        (page,) = (path.read_text() for path in tmp_path.glob("results/html/*-explored.html"))
+        text = re.sub(r'(?s)<details class="fold.*?</details>|src="[^"]*"', "", page)
+        assert not re.search(r"(?i)\bnan\b|\b1 slices", text)
+        return html.unescape(page)
+
+    return page_of
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -286,31 +301,25 @@ def test_a_damaged_record_is_refused_before_anything_runs(book, capsys):
         "splitk -p block_sizes 256 -p slices 2 -p tile_counts 16 -p timed_slices 1",
         "splitk -p block_sizes [64,256] -p slices [3,4] -p timed_slices [2,3]",
         "stale-load -p loads cg -p flags acquire -p ring_bytes [4096,8192] -p block_sizes [64,96]",
-        "stale-load -p loads [aggressive,nc] -p flags volatile -p rounds 7 -p message_bytes 1024",
-        "tma -p dtype float16 -p box [64,8,2] -p shape [9,9,9] -p box_bytes 4096 -p calls 100",
         "streams -p stream_types blocking -p repeats 1 -p delays_us [0,7] -p width 2",
         "streams -p basis sto-3g -p stream_types non-blocking",
     ],
 )
 @pytest.mark.slow
-def test_notebooks_survive_other_parameters(tmp_path, arguments):
-    done = run("reproduce", "--replay", *arguments.split(), cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-    (page,) = tmp_path.glob("results/html/*-explored.html")
-    assert "Replayed from" in page.read_text()
-    text = re.sub(r'(?s)<details class="fold.*?</details>|src="[^"]*"', "", page.read_text())
-    assert not re.search(r"(?i)\bnan\b|\b1 slices", text)
+def test_notebooks_survive_other_parameters(explored, arguments):
+    assert "Replayed from" in explored("--replay", *arguments.split())
 
 
 @pytest.mark.slow
-def test_an_older_architecture_skips_the_loads_that_it_lacks(tmp_path):
-    done = run("reproduce", "stale-load", "-p", "architectures", "[sm_75]", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "needs sm_80" in (tmp_path / "results/html/04_stale_load-explored.html").read_text()
+def test_an_older_architecture_skips_the_loads_that_it_lacks(explored):
+    others = "-p loads [aggressive,nc] -p flags volatile -p rounds 7 -p message_bytes 1024"
+    assert "needs sm_80" in explored(
+        "stale-load", "-p", "architectures", "[sm_75]", *others.split()
+    )
 
 
 @pytest.mark.slow
-def test_a_pasted_dump_gets_the_commands_diagnosis(tmp_path):
+def test_a_pasted_dump_gets_the_commands_diagnosis(explored, tmp_path):
     notebook = read(find_case("tma").notebook)
     words = np.frombuffer(bytes.fromhex(defaults(notebook)["dump"]), "<u4").copy()
     words[9] = 6  # another extent
@@ -319,22 +328,21 @@ def test_a_pasted_dump_gets_the_commands_diagnosis(tmp_path):
         for n, four in enumerate(words.reshape(-1, 4))
     )
     (tmp_path / "dump").write_text(dump := "(cuda-gdb) x/32x $UR8\n" + "\n".join(lines))
-    run("copy", cwd=tmp_path)
+    main(["copy"])
     (cell,) = (cell for cell in notebook.cells if cell.metadata.get("tags") == ["parameters"])
     cell.source = re.sub("[0-9a-f]{256}", lambda _: dump, cell.source)
     nbformat.write(notebook, tmp_path / "notebooks/03_tma.ipynb")
-    assert run("reproduce", "tma", "--replay", cwd=tmp_path).returncode == 0
-    page = html.unescape((tmp_path / "results/html/03_tma-explored.html").read_text())
+    page = explored("tma", "--replay")
     diagnosis = run("tma", tmp_path / "dump").stdout
-    assert "4, 7, 1" in diagnosis and diagnosis in page
+    assert "4, 7, 1" in diagnosis and diagnosis in page and "Replayed from" in page
 
 
 @pytest.mark.slow
-def test_a_pasted_failure_record_gets_the_commands_diagnosis(tmp_path):
+def test_a_pasted_failure_record_gets_the_commands_diagnosis(explored, tmp_path):
     record = "format 6 / globalDim (128, 0, 4) / boxDim (64, 8, 1)"
     (tmp_path / "log").write_text(record)
-    assert run("reproduce", "tma", "--replay", "-p", "dump", record, cwd=tmp_path).returncode == 0
-    page = html.unescape((tmp_path / "results/html/03_tma-explored.html").read_text())
+    others = "-p dtype float16 -p box [64,8,2] -p shape [9,9,9] -p box_bytes 4096 -p calls 100"
+    page = explored("tma", "--replay", "-p", "dump", record, *others.split())
     diagnosis = run("tma", tmp_path / "log").stdout
     assert "zero-extent" in diagnosis and diagnosis in page
     assert "gives back" not in re.sub("(?s)<pre.*?</pre>", "", page)  # it has no bytes to compare

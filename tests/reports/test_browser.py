@@ -7,7 +7,7 @@ import io
 import itertools
 import os
 import shutil
-from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -66,24 +66,42 @@ def html(tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="module")
+def window(browser):
+    """Gives a page with these options, and a list of its errors and its requests for other files.
+
+    Opening a window costs more than most tests do, so the tests with equal options share one.
+    """
+
+    @cache
+    def window(**options):
+        page, problems = browser.new_page(offline=True, **options), []
+        page.on("pageerror", problems.append)
+        page.on("request", lambda it: it.url.startswith(("file:", "blob:")) or problems.append(it))
+        return page, problems
+
+    return window
 
 
 @pytest.fixture
-def visit(browser):
+def visit(window):
     """Opens a file, and afterwards checks that it asked for no other and raised no error."""
-    problems = []
+    all_problems = []
 
-    def visit(path, viewport=DESKTOP, **options):
-        page = stack.enter_context(browser.new_page(viewport=viewport, offline=True, **options))
-        page.on("pageerror", problems.append)
-        page.on("request", lambda it: it.url.startswith(("file:", "blob:")) or problems.append(it))
+    def visit(path, viewport=DESKTOP, *, own_window=False, color_scheme="light", **options):
+        page, problems = (window.__wrapped__ if own_window else window)(**options)
+        problems.clear()
+        all_problems.append(problems)
+        page.set_viewport_size(viewport)
+        page.emulate_media(media="screen", color_scheme=color_scheme)
         page.goto(path.as_uri())
         return page
 
-    with ExitStack() as stack:
-        yield visit
-    assert not problems
+    yield visit
+    assert not any(all_problems), all_problems
 
 
 @pytest.fixture
@@ -208,7 +226,7 @@ def test_no_page_scrolls_sideways_on_a_phone(visit, html):
 
 
 def test_play_runs_to_the_end_and_can_be_paused(chapter):
-    page = chapter(find_case("barrier"))
+    page = chapter(find_case("barrier"), own_window=True)  # a window's clock cannot be put back
     card = cards(page)[0]
     page.clock.install()
     card.get_by_role("button", name="Play").click()

@@ -19,6 +19,7 @@ from hazardbook.check import check
 from hazardbook.cli import main
 from hazardbook.lab.cases import cases_in, find_case
 from hazardbook.records import store
+from hazardbook.reports.stored_verdicts import stored_verdicts
 from hazardbook.runs.notebooks import read
 from hazardbook.runs.parameters import defaults
 
@@ -38,17 +39,21 @@ RECORD = {
 }
 
 
-@pytest.fixture(params=RELEASES)
-def made(request, tmp_path):
-    """A folder with what a release wrote."""
-    if request.param == "2b8ba71":  # it kept these two outside its archive
-        shutil.copy(RELEASED / "baseline.json", tmp_path)
-        shutil.copytree(RELEASED / "format_1", tmp_path / "own/results")
-    for name in RELEASES[request.param]:
+def unpacked(release, folder):
+    """The folder, with what a release wrote."""
+    if release == "2b8ba71":  # it kept these two outside its archive
+        shutil.copytree(RELEASED / "format_1", folder / "own/results")
+        shutil.copy(RELEASED / "baseline.json", folder)
+    for name in RELEASES[release]:
         with tarfile.open(RELEASED / name) as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in 3.11.4
-            archive.extractall(tmp_path)
-    return tmp_path
+            archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture(params=RELEASES)
+def made(request, tmp_path):
+    return unpacked(request.param, tmp_path)
 
 
 def test_notebooks_keep_their_parameters_and_defaults(made):
@@ -121,8 +126,13 @@ def test_released_records_open_whole(made):
 
 
 @pytest.mark.slow
-def test_released_records_are_judged_by_todays_notebooks(made, capsys):
-    (folder,) = made.glob("records/h200*")
-    assert main(["compare", "h200", str(folder)]) in (0, 1)
-    (compared,) = re.findall(r"Verdicts: \d+ of (\d+)", capsys.readouterr().out)
-    assert int(compared) >= 50
+def test_released_records_are_judged_by_todays_notebooks(tmp_path, capsys):
+    (results := tmp_path / "results").mkdir()
+    for release in RELEASES:
+        (folder,) = unpacked(release, tmp_path / release).glob("records/h200*")
+        folder.rename(results / release)
+    stored_verdicts(cases_in(ROOT), results)  # one replay judges them all, and is cached
+    for release in RELEASES:
+        assert main(["compare", "h200", str(results / release)]) in (0, 1)
+        (compared,) = re.findall(r"Verdicts: \d+ of (\d+)", capsys.readouterr().out)
+        assert int(compared) >= 50

@@ -20,6 +20,11 @@ cupy.cuda.runtime.getDeviceProperties = lambda _: {"name": b"Pretend", "major": 
 cupy.cuda.runtime.driverGetVersion = lambda: 12090
 rig.health_check = lambda: {"healthy": True}
 """
+# The script starts a process for each arm, and the real CuPy takes a second to import in each.
+QUICK_CUPY = """
+from types import SimpleNamespace
+cuda = SimpleNamespace(runtime=SimpleNamespace(), nvrtc=SimpleNamespace(getVersion=lambda: (12, 9)))
+"""
 
 
 def code(case):
@@ -119,6 +124,7 @@ def test_the_script_reports_each_arm(
     with_arms(toy, broken, needs=needs)
     files = code(find_case("toy"))
     files["trials.py"] += PRETEND_CARD.encode()
+    files["cupy.py"] = QUICK_CUPY
     done = without_the_book(written(files, tmp_path / "out"), "run.py", *flags)
     assert "fixed: f\n  ok" in done.stdout and said in done.stdout, done.stderr
     assert done.returncode == status

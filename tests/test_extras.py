@@ -22,7 +22,7 @@ class Missing:
 sys.meta_path.insert(0, Missing())
 """
 COMMAND = "from hazardbook.cli import main; sys.exit(main())"
-FOR_CHECK = "cloudpickle cuda elftools loky numpy nvidia tqdm"
+FOR_CHECK = "cloudpickle cuda elftools loky numpy nvidia tqdm tree_sitter tree_sitter_cuda"
 
 
 def run(folder, packages, code, *arguments):

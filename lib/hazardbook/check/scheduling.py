@@ -80,13 +80,14 @@ class VerdictStore:
             pool.expect(sum(code.size for code in new.values()))
             self._list_kernels(pool, new)
             self.usages.learn(
+                sources,
                 [
                     (s, m.arch, k)
                     for s in sources
                     for m in s.modules
                     for k in self._listed(s, m)
                     if s.wants(k.symbol, k.name)
-                ]
+                ],
             )
             pending: dict[VerdictKey, tuple[DeviceCode, int]] = {}
             for source, module in modules:

@@ -13,6 +13,7 @@ from hazardbook.check.inputs import architectures
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import InputFile
 from hazardbook.check.inputs.flags import Flags
+from hazardbook.check.inputs.host.reading import read_launches_in
 from hazardbook.check.inputs.nvcc import NvccFile
 from hazardbook.check.inputs.nvrtc import NvrtcFile
 from hazardbook.check.inputs.preprocessed import Preprocessed
@@ -83,6 +84,8 @@ def _compiled(file: InputFile, flags: Flags, context: ReadContext) -> Source:
         return _with_advice(by_nvrtc(for_want_of_nvcc=True), file, NO_NVCC)
     with _nvcc_file(file.path, flags, context) as by_nvcc:
         source = compiled(by_nvcc)
+        if source.modules and context.reads_launches:
+            source.host = read_launches_in(source, by_nvcc, context.cache)
         if source.modules and flags.clang and "clang" not in os.environ.get("NVCC_CCBIN", ""):
             arch = source.modules[0].arch
             if _differs_for_clang(file.path, flags, arch, by_nvcc.preprocess(arch), context):

@@ -31,6 +31,7 @@ from hazardbook.gpu.targets import number
 # The last two only admit more code, and clang admits it unasked.
 USUAL = "-lineinfo", "-w", "--extended-lambda", "--expt-relaxed-constexpr"
 STUB, PREPROCESSED = "hazardbook.cu", "hazardbook.cup"
+HOST = "host"  # stands for an architecture, to preprocess a file as its host compiler does
 RIG_HEADERS = str(Path(gpu.__file__).parent)  # the kernels of a chapter include rig.cuh
 # What the host compiler's -v prints: its search path, and then its own settings.
 SEARCH_PATH = re.compile(r"(?s)\A(.*)End of search list\.\n")
@@ -130,7 +131,9 @@ class NvccFile:
             raise BadInput(f"{odd!r} cannot be compiled: its path has a quote or a line break")
         (folder / STUB).write_bytes(os.fsencode("".join(f'#include "{f}"\n' for f in included)))
         words = [word for pair in (*flags.folders, ("-idirafter", RIG_HEADERS)) for word in pair]
-        if number(arch) not in self.archs:
+        if arch == HOST:
+            words += ["-U__CUDA_ARCH__"]
+        elif number(arch) not in self.archs:
             words += ["-U__CUDA_ARCH__", f"-D__CUDA_ARCH__={number(arch)}0"]
         elif not arch[-1].isdigit():
             words += _feature_macros(self._nvcc.program, arch)
@@ -163,7 +166,9 @@ class NvccFile:
 
     def _run(self, arch: str, folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         """An architecture that this nvcc does not know is compiled for the nearest that it does."""
-        if number(arch) not in self.archs:
+        if arch == HOST:
+            arch = f"sm_{self.archs[0]}"
+        elif number(arch) not in self.archs:
             arch = f"sm_{min(self.archs, key=lambda known: abs(known - number(arch)))}"
         # nvcc refuses an option twice with two values, so the last one counts.
         chosen = {option.partition("=")[0].lstrip("-"): option for option in self._flags.nvcc}

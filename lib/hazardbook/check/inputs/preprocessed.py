@@ -10,12 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hazardbook.check import paths
-from hazardbook.check.inputs.architecture_tests import ArchitectureTest, architecture_tests
+from hazardbook.check.inputs.architecture_tests import (
+    ArchitectureTest,
+    architecture_tests,
+    names_an_architecture,
+)
 from hazardbook.check.inputs.definitions import KernelDefinition, find_kernels
+from hazardbook.check.inputs.host.own_code import OwnCode
 from hazardbook.check.inputs.source import text_of
 
 LINE_MARKER = re.compile(rb'\n# (\d+) "([^\n]*)"([ \d]*)(?=\n)')
 ENTERS, IS_SYSTEM = b"1", b"3"  # flags of a line marker
+LAUNCHES = re.compile(r"<<\s*<|cudaLaunch|cudaGraphAddKernelNode")
 NAMES_CLANG = re.compile(r"\b__(clang|CUDA)__\b")
 
 
@@ -32,6 +38,8 @@ class Preprocessed:
     architecture_tests: frozenset[ArchitectureTest]  # in the own code
     may_test_for_clang: bool = False
     error: str = ""  # the preprocessor's complaint, such as an #error
+    own: OwnCode = OwnCode()  # noqa: RUF009 (a tuple)
+    host_may_differ: bool = False  # whether the host compiler may see other launches than these
 
 
 def summarise(
@@ -58,7 +66,7 @@ def summarise(
             return "", False
         return str(path), not (name in system or paths.is_library_header(path, user))
 
-    code, own = hashlib.sha256(), defaultdict(list)
+    code, own, in_order = hashlib.sha256(), defaultdict(list), []
     for line, name, flags, chunk in zip(*(parts[n::4] for n in (1, 2, 3, 4)), strict=True):
         if {ENTERS, IS_SYSTEM} <= set(flags.split()):
             system.add(name)
@@ -67,6 +75,7 @@ def summarise(
             files[name] = classified(name)
         if files[name][1]:
             own[files[name][0]].append((int(line), chunk))
+            in_order.append((files[name][0], int(line), chunk))
     texts = {path: _with_its_line_numbers(chunks) for path, chunks in own.items()}
     bare = ("".join(line.split()) for own_text in texts.values() for line in own_text.split("\n"))
     lines = list(filter(None, bare))
@@ -81,6 +90,9 @@ def summarise(
         architecture_tests(unexpanded),
         any(map(NAMES_CLANG.search, unexpanded)),
         error,
+        OwnCode.of(in_order),
+        any(map(LAUNCHES.search, (*unexpanded, *texts.values())))
+        and any(map(names_an_architecture, unexpanded)),
     )
 
 

@@ -10,6 +10,7 @@ from tempfile import NamedTemporaryFile
 
 from hazardbook.check.findings import FailedFile
 from hazardbook.check.inputs.definitions import KernelDefinition
+from hazardbook.check.inputs.host.launches import HostLaunches
 from hazardbook.errors import BadInput
 from hazardbook.ir.instructions import Place
 
@@ -54,6 +55,7 @@ class Source:
     included: set[str] = field(default_factory=set)  # the files that went into it
     defined: list[KernelDefinition] = field(default_factory=list)  # the kernels in the user's code
     compiled: dict[str, set[Place]] = field(default_factory=dict)  # where each symbol is defined
+    host: HostLaunches | None = None  # the launches in its host code, if that was read
 
     @classmethod
     def failed(cls, name: str, error: Exception) -> "Source":

@@ -33,7 +33,7 @@ def read_ptx(
     settings = replace(settings, arch=[arch])
     with TemporaryDirectory(prefix="hazardbook-") as scratch:
         context = ReadContext(settings, Path(scratch))
-        context.flags = (flags or Flags()) + context.flags
+        context.flags, context.reads_launches = (flags or Flags()) + context.flags, False
         sources = kinds.read(FileFinder(settings).files(path)[0], context)
         for failed in (failed for source in sources for failed in source.failures):
             raise failed.error or BadInput(failed.reason)

@@ -16,6 +16,13 @@ def distinct(launches: Iterable[KnownLaunch]) -> list[KnownLaunch]:
     return list(firsts.values())
 
 
+def could_be(site: KnownLaunch, recorded: KnownLaunch) -> bool:
+    """Whether the two agree on all that is known of both."""
+    pairs = [(getattr(site, part), getattr(recorded, part)) for part in ("grid", "block", "shared")]
+    pairs += zip(site.arguments, recorded.arguments, strict=False)
+    return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
 def most_different(launches: list[KnownLaunch], count: int) -> list[KnownLaunch]:
     """At most `count` of them, in their own order. Each is the least like those chosen before."""
     if len(launches) <= count:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from hazardbook.check.inputs.source import Source
-from hazardbook.check.launches.choice import MOST_LAUNCHES, distinct, most_different
+from hazardbook.check.launches.choice import MOST_LAUNCHES, could_be, distinct, most_different
 from hazardbook.check.launches.parameters import ListedKernel, ParameterNames
+from hazardbook.check.launches.read import ReadLaunches
 from hazardbook.check.launches.recorded import RecordedLaunches
 from hazardbook.check.launches.stated import StatedLaunches
 from hazardbook.check.names import some
@@ -18,7 +19,7 @@ class UsageFinder:
     def __init__(self, settings: CheckSettings) -> None:
         self._settings, self._names = settings, ParameterNames()
         self._recorded = RecordedLaunches(settings.launches) if settings.launches else None
-        self.stated = StatedLaunches(settings)
+        self._read, self.stated = ReadLaunches((), ()), StatedLaunches(settings)
         self._most, self._too_many = MOST_LAUNCHES * settings.effort, dict[str, int]()
 
     def needs_types(self, source: Source) -> bool:
@@ -29,16 +30,22 @@ class UsageFinder:
         """If it does not, its kernels can be asked for before `learn` is called."""
         return bool(source.compiled or self._recorded)
 
-    def learn(self, builds: Sequence[tuple[Source, str, ListedKernel]]) -> None:
-        """Takes in all of the run's kernels, each with its source and its architecture."""
+    def learn(
+        self, sources: Sequence[Source], builds: Sequence[tuple[Source, str, ListedKernel]]
+    ) -> None:
+        """Takes in all of the run's sources, and each kernel with its source and architecture."""
+        self._read = ReadLaunches(sources, [(source, kernel) for source, _, kernel in builds])
         if self._recorded:
             self._recorded.match((kernel, arch) for _, arch, kernel in builds)
 
     def of(self, source: Source, kernel: ListedKernel) -> tuple[Usage, bool | None]:
         """The kernel's usage, and whether the program launches it, if that is known."""
         parameters = self._names.declared(source, kernel.symbol, kernel.types)
-        launches = self._recorded.of(kernel) if self._recorded else []
-        launched = True if launches else None
+        launches, launched = self._read.of(source, kernel, parameters)
+        if recorded := self._recorded and self._recorded.of(kernel):
+            # A site that the recorded run did not come to is still one of the program's.
+            unseen = [site for site in launches if not any(could_be(site, r) for r in recorded)]
+            launches, launched = [*recorded, *unseen], True
         launches = distinct(self.stated.laid_over(launches, kernel.name, parameters))
         if len(launches) > self._most:
             self._too_many[kernel.name] = len(launches)

@@ -1,0 +1,101 @@
+"""Giving each kernel of a run the launches that were read for it, from any of the run's files."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hazardbook.check.inputs.host.launches import ReadLaunch
+from hazardbook.check.inputs.source import Source
+from hazardbook.check.launches.parameters import ListedKernel
+from hazardbook.check.launches.source_types import FLOATS, Declaration, SourceType
+from hazardbook.check.names import template
+from hazardbook.errors import BadInput
+from hazardbook.launches import KnownArgument, KnownLaunch
+
+
+class ReadLaunches:
+    """The launches in the host code of all sources.
+
+    A kernel in a header can be compiled by several files. It has the launches of all in which its
+    code is the same, since one with other macros may launch it in ways that do not suit this code.
+    """
+
+    def __init__(
+        self, sources: Sequence[Source], kernels: Sequence[tuple[Source, ListedKernel]]
+    ) -> None:
+        hosts = [source.host for source in sources if source.host]
+        self._has_sites = any(host.has_sites for host in hosts)
+        self._by_code: dict[object, dict[ReadLaunch, None]] = defaultdict(dict)
+        self._by_definition: dict[object, set[bool | None]] = defaultdict(set)
+        self._from_afar: dict[str, list[ReadLaunch]] = defaultdict(list)
+        self._definitions: dict[str, set[object]] = defaultdict(set)
+        for host in hosts:
+            for name, launches in host.of_other_files.items():
+                self._from_afar[name] += launches
+        for source, kernel in kernels:
+            if source.compiled:
+                own = source.host.of_symbols.get(kernel.symbol) if source.host else None
+                definition = _definition(source, kernel)
+                self._definitions[template(kernel.name)].add(definition)
+                self._by_code[kernel.name, kernel.fingerprint] |= dict.fromkeys(own or ())
+                self._by_definition[definition] |= (
+                    {None} if own is None else {each.is_made for each in own}
+                )
+
+    def of(
+        self, source: Source, kernel: ListedKernel, parameters: Sequence[Declaration]
+    ) -> tuple[list[KnownLaunch], bool | None]:
+        """The kernel's launches, and whether the program makes any, if that is known."""
+        if not source.host or kernel.symbol not in source.host.of_symbols:
+            return [], None
+        name = template(kernel.name)
+        from_afar = self._from_afar.get(name, [])
+        if kernel.symbol == name:  # it is `extern "C"`, so its namespace is no part of its name
+            from_afar = [
+                each
+                for n, those in self._from_afar.items()
+                if n.rpartition("::")[2] == name
+                for each in those
+            ]
+        if len(self._definitions[name]) > 1 or name != kernel.name:  # another may be meant
+            from_afar = [ReadLaunch(each.place, is_made=None) for each in from_afar]
+        launches = [*self._by_code[kernel.name, kernel.fingerprint], *from_afar]
+        made = self._by_definition[_definition(source, kernel)] | {
+            each.is_made for each in from_afar
+        }
+        # An `extern "C"` kernel can be loaded by its name, and code with no site is a library.
+        is_unknown = None in made or not (made or (self._has_sites and kernel.symbol != name))
+        # What dead code would launch still shows how the kernel is meant to be launched.
+        used = [each for each in launches if each.is_made is not False] or launches
+        launched = True if True in made else None if is_unknown else False
+        return [_known(each, parameters) for each in used], launched
+
+
+def _definition(source: Source, kernel: ListedKernel) -> object:
+    return kernel.name, min(source.compiled.get(kernel.symbol, ()), default=None)
+
+
+def _known(launch: ReadLaunch, parameters: Sequence[Declaration]) -> KnownLaunch:
+    arguments = [*map(_argument, launch.arguments, (each.type for each in parameters))]
+    while arguments and arguments[-1] is None:
+        arguments.pop()
+    return KnownLaunch(
+        "read", launch.place, launch.grid, launch.block, launch.shared, tuple(arguments)
+    )
+
+
+def _argument(number: float | None, type: SourceType) -> KnownArgument | None:
+    """The number as C++ converts it to the parameter's type, if enough is known of that type."""
+    if number is None or type.kind in ("opaque", "bits") or (type.kind == "pointer" and number):
+        return None
+    if type.kind == "integer" and type.size == 1 and number not in (0, 1):
+        return None  # it may be a bool
+    if type.kind == "bool":
+        number = int(bool(number))
+    elif type.kind not in FLOATS:
+        number = number % (1 << 8 * type.size) if isinstance(number, int) else math.trunc(number)
+        type = type if number < 0 else type._replace(kind="unsigned")
+    with suppress(BadInput):
+        return KnownArgument(type.encode(number))
+    return None

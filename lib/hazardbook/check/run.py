@@ -31,7 +31,7 @@ def check(
     strict: bool = False,
     **settings: Any,
 ) -> Result:
-    """Check files, folders, builds, and Numba and CuPy kernels. No GPU is needed.
+    """Check files, folders, builds, texts and kernel objects. No GPU is needed.
 
     The check has passed if the result's `errors` is empty. That list also has an entry for each
     file or kernel that was not checked, and with `strict` for warnings and partly checked kernels.
@@ -39,7 +39,7 @@ def check(
     `block` states the block's shape, for every kernel or by patterns of their names. So do `grid`
     and `shared` for theirs. `arg` states arguments, as in {"n": 20, "scan*:x": "float[256]"}, and
     `launches` names a file of recorded launches.
-    `signature` is for a Numba kernel that has not been compiled yet.
+    `signature` states the types for a Numba or Triton kernel. A .py file is imported.
     A file that cannot be read raises an exception, unless `keep_going` is set.
     `settings` are those of pyproject.toml, which is not read: `select`, `exclude`, `jobs`...
     """
@@ -51,6 +51,8 @@ def check(
         "define": define,
         "block": block,
     }
+    if signature and any(str(target).endswith(".py") for target in targets):
+        given["signature"] = signature
     for name in given.keys() & LISTS:
         given[name] = [given[name]] if isinstance(given[name], str | os.PathLike) else given[name]
     chosen = CheckSettings(strict=strict, **with_launch_parsed(given))
@@ -86,7 +88,7 @@ def run(targets: Sequence[Any], settings: CheckSettings, signature: Any = None) 
             error = BadInput(f"there is no kernel in {target}{hint}")
             builder.add_failure(FailedFile.of(str(target), error))
     result = builder.build()
-    result.notices += verdicts.usages.notices()
+    result.notices += context.notices + verdicts.usages.notices()
     result.excluded_files = len(excluded)
     return result
 

@@ -25,6 +25,7 @@ LISTS = (
     "ignore",
     "exclude",
     "exclude_kernels",
+    "signature",
 )
 BY_KERNEL = "grid", "block", "shared", "arg"  # the settings that state a part of a launch
 MOST_EFFORT = 1000
@@ -55,6 +56,7 @@ class CheckSettings:
     ignore: Sequence[str] = ()
     exclude: Sequence[str] = ()
     exclude_kernels: Sequence[str] = ()
+    signature: Sequence[str] = ()  # of kernels in Python files
     baseline: str | Path | None = None
     max_skipped: int | str | None = None
     strict: bool = False

@@ -58,7 +58,9 @@ def _commas(text: str) -> list[str]:
 
 
 def declare(command: Command) -> None:
-    add = command("check", _check, "find bugs in CUDA source, builds, PTX, libraries or wheels")
+    add = command(
+        "check", _check, "find bugs in CUDA source, builds, Python, PTX, libraries or wheels"
+    )
 
     def several(flag: str, metavar: str, help: str, **more: Any) -> None:
         add(flag, metavar=metavar, help=help, **({"action": "append"} | more))
@@ -69,7 +71,8 @@ def declare(command: Command) -> None:
     def switch(flag: str, help: str, value: object = True, **more: Any) -> None:
         add(flag, action="store_const", const=value, help=help, **more)
 
-    kinds = "a .cu or .ptx file, a library, a wheel, a folder, or a compile_commands.json"
+    kinds = "a .cu or .ptx file, a library, a wheel, a folder, a compile_commands.json, or a .py "
+    kinds += "file. A .py file is imported, which runs its code, but only if you name it"
     add("paths", nargs="+", metavar="PATH", help=kinds)
     add(
         "-p", "--build", metavar="DIR", help="take each file's flags from DIR/compile_commands.json"
@@ -104,6 +107,8 @@ def declare(command: Command) -> None:
         metavar="N",
         help="try N times as many launches, and follow each N times as far (default: 1)",
     )
+    types = "the types for a Numba or Triton kernel: 'scan(float32[::1])' or 'add(x=*fp16, N=64)'"
+    several("--signature", "'KERNEL(TYPES)'", types)
     listed("--select", "RULE", "apply only these rules")
     listed("--ignore", "RULE", "do not apply these rules")
     several("--exclude", "PATTERN", "leave out these files or folders")

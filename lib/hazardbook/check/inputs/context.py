@@ -37,6 +37,7 @@ class ReadContext:
             folders=tuple(("-I", str(Path(folder).absolute())) for folder in settings.include),
             macros=tuple(f"-D{macro}" for macro in settings.define),
         )
+        self.notices = list[str]()  # for the report, of files that were passed over
         self.stopped, self.reads_launches = False, True
         self._cores = threading.Semaphore(settings.cores)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hazardbook.check import paths
+from hazardbook.check.inputs import ptx
 from hazardbook.check.inputs.database import NAME, Commands, CompileCommand, read_database
 from hazardbook.check.inputs.definitions import kernels_as_written
 from hazardbook.check.inputs.source import text_of
@@ -42,7 +43,10 @@ class FileFinder:
     def files(self, path: Path) -> list[InputFile]:
         if path.is_dir():
             build = self._build_of(path)
-            return [each for file in self._cuda_files(path, build) for each in _built(file, build)]
+            cuda = [each for file in self._cuda_files(path, build) for each in _built(file, build)]
+            modules = (file for file in self._below(path) if file.suffix.lower() == ".ptx")
+            left_out = ptx.left_out(self._below(path), path)
+            return [*cuda, *(InputFile(file) for file in modules if file not in left_out)]
         if path.suffix.lower() == ".json":
             listed = self._commands(path).items()
             files = (InputFile(Path(paths.shown(f)), each) for f, its in listed for each in its)
@@ -61,6 +65,12 @@ class FileFinder:
         texts = {str(file): text_of(file) for file in own} if unread else {}
         found = dict.fromkeys(Path(kernel.file) for kernel in kernels_as_written(unread, texts))
         return [InputFile(file, _nearest_command(file, build), is_stray=True) for file in found]
+
+    def unread(self, folder: Path, read: Collection[Path]) -> list[Path]:
+        """The .ptx and .py files below `folder` that are neither excluded nor among those read."""
+        below = (file for file in self._below(folder) if file.suffix.lower() in (".ptx", ".py"))
+        wanted = (file for file in below if not self._settings.excludes_file(file))
+        return [file for file in wanted if paths.resolved(file) not in read]
 
     def _cuda_files(self, folder: Path, build: Commands) -> list[Path]:
         found = [file for file in self._below(folder) if file.suffix.lower() == ".cu"]

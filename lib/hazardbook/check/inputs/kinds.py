@@ -8,6 +8,7 @@ from hazardbook.check.inputs import binary, cuda, ptx, wheel
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import InputFile
 from hazardbook.check.inputs.machine_code import as_asked
+from hazardbook.check.inputs.python import files as python
 from hazardbook.check.inputs.source import LARGEST_BINARY, Source, refuse_over
 from hazardbook.errors import BadInput
 
@@ -23,6 +24,8 @@ def read(file: InputFile, context: ReadContext) -> list[Source]:
         return as_asked([cuda.read(file, context)], context)
     if path.suffix.lower() == ".ptx":
         return as_asked([ptx.read(path, name, scratch)], context)
+    if path.suffix.lower() == ".py":
+        return as_asked([python.read(path, context)], context)
     with path.open("rb") as opened:
         magic = opened.read(8)
     if magic.startswith(wheel.MAGIC):
@@ -31,7 +34,9 @@ def read(file: InputFile, context: ReadContext) -> list[Source]:
         return _unless_judged(path, context, lambda: [binary.read(path, name, context)])
     if magic.startswith(binary.LTO_MAGIC):
         raise BadInput(binary.ONLY_LTO.format(name))
-    raise BadInput(f"{name} is not a .cu or .ptx file, a compile database, a library or a wheel")
+    raise BadInput(
+        f"{name} is not a .cu, .ptx or .py file, a compile database, a library or a wheel"
+    )
 
 
 def _unless_judged(

@@ -13,6 +13,7 @@ from hazardbook.check.inputs.definitions import KernelDefinition
 from hazardbook.check.inputs.host.launches import HostLaunches
 from hazardbook.errors import BadInput
 from hazardbook.ir.instructions import Place
+from hazardbook.launches import KnownLaunch
 
 MIB = 2**20
 LARGEST_SOURCE, LARGEST_PTX, LARGEST_BINARY = 16 * MIB, 256 * MIB, 4096 * MIB
@@ -49,6 +50,9 @@ class Source:
     texts: dict[str, str] = field(default_factory=dict)  # code that is in no file, by its name
     # For a kernel that is not C++: how its language writes the functions that findings advise.
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By symbol: the launches that a Python file makes, and each build's names for the parameters.
+    launches: dict[str, list[KnownLaunch]] = field(default_factory=dict)
+    parameters: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)
     failures: list[FailedFile] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     # The rest is known only for CUDA source.

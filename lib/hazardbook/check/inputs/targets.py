@@ -1,7 +1,8 @@
-"""Reading all that the user named, on all cores: paths, and Numba and CuPy kernels."""
+"""Reading all that the user named, on all cores: paths, texts and kernel objects."""
 
 import os
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from itertools import chain
@@ -9,11 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from hazardbook.check import paths
+from hazardbook.check import names, paths
 from hazardbook.check.inputs import kinds, live, machine_code
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import FileFinder, InputFile
 from hazardbook.check.inputs.flags import Flags
+from hazardbook.check.inputs.python import files as python
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.progress import StageProgress
 from hazardbook.check.settings import CheckSettings
@@ -28,7 +30,7 @@ def read_ptx(
 
     `flags` come before those of the settings.
     """
-    if path.suffix.lower() == ".json" or path.is_dir():
+    if path.suffix.lower() in (".json", ".py") or path.is_dir():
         raise BadInput(f"{path} is not a .cu or .ptx file")
     settings = replace(settings, arch=[arch])
     with TemporaryDirectory(prefix="hazardbook-") as scratch:
@@ -51,8 +53,10 @@ def read_targets(
     files: dict[int, list[InputFile]] = {}
     sources: dict[int, list[Source]] = {}
     for index, target in enumerate(targets):
-        if not isinstance(target, str | os.PathLike):
-            sources[index] = machine_code.as_asked(live.read(target, signature, context), context)
+        if not isinstance(target, str | os.PathLike) or live.is_text(target):
+            label = f" {index + 1}" * (len(targets) > 1)
+            its = live.read(target, signature, label, context)
+            sources[index] = machine_code.as_asked(its, context)
             continue
         try:
             files[index] = finder.files(Path(target))
@@ -75,7 +79,26 @@ def read_targets(
     for index, those in files.items():
         whole = (file for file in (*those, *strays.get(index, ())) if not is_a_fragment(file))
         sources[index] = [source for file in whole for source in read[_key(file)]]
+    for index in strays:
+        notices = list(_passed_over(finder.unread(Path(targets[index]), seen)))
+        if notices and not sources[index]:
+            nothing = BadInput(". ".join([f"no kernel was read in {targets[index]}", *notices]))
+            sources[index] = [Source.failed(str(targets[index]), nothing)]
+        else:
+            context.notices += notices
     return [sources[index] for index in range(len(targets))]
+
+
+def _passed_over(files: list[Path]) -> Iterator[str]:
+    """What to say of a folder's Python and .ptx files that were not read."""
+    if modules := [str(file) for file in files if file.suffix.lower() == ".ptx"]:
+        why = "a build made them or they are not PTX"
+        yield f"These .ptx files were not read, because {why}: {names.some(modules)}"
+    if programs := [str(file) for file in python.with_kernels(files)]:
+        yield (
+            "These Python files have kernels and were not read, because reading one imports it. "
+            f"Name those that you want checked: {shlex.join(programs)}"
+        )
 
 
 def _included(sources: Iterable[Source]) -> set[Path]:

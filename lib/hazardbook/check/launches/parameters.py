@@ -50,6 +50,9 @@ class ParameterNames:
         self, source: Source, symbol: str, types: Sequence[SourceType]
     ) -> list[Declaration]:
         """The kernel's parameters. A name that cannot be found is empty."""
+        for names in source.parameters.get(symbol, ()):
+            if len(names) == len(types):
+                return list(map(Declaration, names, types))
         listed = definitions.named_parameters(self._parameter_list(source, symbol), len(types))
         pairs = zip(types, listed, strict=True)
         return [Declaration(name, _refined(type, spelled)) for type, (spelled, name) in pairs]

@@ -24,7 +24,7 @@ class UsageFinder:
 
     def needs_types(self, source: Source) -> bool:
         """Whether anything is known of its kernels' parameters or their arguments."""
-        return bool(source.compiled or self._settings.arg or self._recorded)
+        return bool(source.compiled or source.parameters or self._settings.arg or self._recorded)
 
     def depends_on_other_files(self, source: Source) -> bool:
         """If it does not, its kernels can be asked for before `learn` is called."""
@@ -42,6 +42,7 @@ class UsageFinder:
         """The kernel's usage, and whether the program launches it, if that is known."""
         parameters = self._names.declared(source, kernel.symbol, kernel.types)
         launches, launched = self._read.of(source, kernel, parameters)
+        launches = launches or source.launches.get(kernel.symbol, [])
         if recorded := self._recorded and self._recorded.of(kernel):
             # A site that the recorded run did not come to is still one of the program's.
             unseen = [site for site in launches if not any(could_be(site, r) for r in recorded)]

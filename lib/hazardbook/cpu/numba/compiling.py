@@ -11,10 +11,10 @@ from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 from numba.cuda import cudaimpl, dispatcher, lowering
-from numba.cuda.core import ir
 from numba.cuda.cudadrv.nvvm import ADDRSPACE_LOCAL
 from numba.cuda.target import CUDATargetContext
 
+from hazardbook.check.inputs.python.numba_arrays import assigned_name, noting_assignments
 from hazardbook.cpu.emulation import Emulation
 from hazardbook.cpu.numba.lines import LineMarker
 
@@ -30,18 +30,16 @@ class DeclaredArray(NamedTuple):
     strides: tuple[int, ...] = ()
 
 
-_start_lowering, _lower_assign = lowering.BaseLower.__init__, lowering.Lower.lower_assign
+_start_lowering = lowering.BaseLower.__init__
 _generic_array, _constant_array = cudaimpl._generic_array, CUDATargetContext.make_constant_array
 _declared = WeakKeyDictionary[Any, list[DeclaredArray]]()  # by the function's LLVM module
-# Those that are being lowered, each with its function. Numba compiles in one thread at a time.
-_assignments: list[tuple[Any, Any]] = []
 
 
 def replacements(emulation: Emulation) -> list[AbstractContextManager[Any]]:
     cache = dispatcher.CUDACache
     return [
         patch.object(lowering.BaseLower, "__init__", _start_lowering_with_lines),
-        patch.object(lowering.Lower, "lower_assign", _lower_noted_assignment),
+        noting_assignments(),
         patch.object(cudaimpl, "_generic_array", _declare_array),
         patch.object(CUDATargetContext, "make_constant_array", _declare_constant_array),
         patch.multiple(cache, _load_overload=_no_cache, _save_overload=_no_cache),
@@ -65,33 +63,10 @@ def _start_lowering_with_lines(lower: Any, *arguments: Any, **options: Any) -> N
         lower.debuginfo = LineMarker(lower)
 
 
-def _lower_noted_assignment(lower: Any, type: Any, assignment: Any) -> Any:
-    _assignments.append((assignment, lower.func_ir))
-    try:
-        return _lower_assign(lower, type, assignment)
-    finally:
-        _assignments.pop()
-
-
-def _assigned_name(otherwise: str) -> str:
-    """The user's name for the value that is being lowered."""
-    if not _assignments:
-        return otherwise
-    assignment, function = _assignments[-1]
-    if isinstance(assignment.value, ir.global_types + ir.freevar_types):
-        return str(assignment.value.name)
-    names = [assignment.target.name]  # which may be a temporary, such as $12call.3
-    for block in function.blocks.values():
-        copies = (a for a in block.find_insts(ir.assign_types) if isinstance(a.value, ir.var_types))
-        names += (copy.target.name for copy in copies if copy.value.name in names)
-    # Numba numbers a variable that is assigned twice, as in tile.1.
-    return next((str(name.partition(".")[0]) for name in names if name[0] != "$"), otherwise)
-
-
 def _declare_array(context: Any, builder: Any, **array: Any) -> Any:
     value = _generic_array(context, builder, **array)
     space = "local" if array["addrspace"] == ADDRSPACE_LOCAL else "shared"
-    name, shape = _assigned_name(f"a {space} array"), tuple(array["shape"])
+    name, shape = assigned_name(f"a {space} array"), tuple(array["shape"])
     itemsize = context.get_abi_sizeof(context.get_data_type(array["dtype"]))
     declared = DeclaredArray(name, space, shape, itemsize, array["symbol_name"])
     _declared.setdefault(builder.module, []).append(declared)
@@ -99,7 +74,7 @@ def _declare_array(context: Any, builder: Any, **array: Any) -> Any:
 
 
 def _declare_constant_array(context: Any, builder: Any, type: Any, array: Any) -> Any:
-    name, strides = _assigned_name("a constant array"), array.strides * array.flags.f_contiguous
+    name, strides = assigned_name("a constant array"), array.strides * array.flags.f_contiguous
     declared = DeclaredArray(name, "const", array.shape, array.itemsize, strides=strides)
     _declared.setdefault(builder.module, []).append(declared)
     return _constant_array(context, builder, type, array)

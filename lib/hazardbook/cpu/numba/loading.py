@@ -16,6 +16,7 @@ from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import nvrtc
 
 from hazardbook.check import paths
+from hazardbook.check.inputs.python.numba import SPELLINGS
 from hazardbook.check.inputs.source import Source
 from hazardbook.cpu.emulation import CompiledKernel
 from hazardbook.cpu.numba.compiling import declared_arrays
@@ -30,7 +31,6 @@ from hazardbook.ir import ptx
 TARGET = (*CAPABILITY, "a")  # as Numba names the architecture of an H100
 # What Numba puts before the name of a function for which it writes the kernel.
 WRAPPER = re.compile(r"^__(vectorized|gufunc)_")
-SPELLINGS = {f"__{name}(": f"cuda.{name}(" for name in ("syncthreads", "syncwarp", "threadfence")}
 
 
 class EmulatedModule:

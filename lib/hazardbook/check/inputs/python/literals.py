@@ -11,7 +11,7 @@ import sys
 import sysconfig
 import tokenize
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from traceback import walk_stack
 from typing import NamedTuple
 
 from hazardbook.check import paths
-from hazardbook.check.inputs.source import Source
+from hazardbook.check.inputs.source import Source, text_of
 from hazardbook.ir.instructions import Place
 
 # The first group is a word. What only quotes, escapes or formats a Python string is left out.
@@ -55,15 +55,21 @@ class KernelText:
     """Source text from a Python program, and where each of its lines is written.
 
     `near` are the lines of Python that passed it on. A line that is in no literal is shown as a
-    line of `<label>`.
+    line of `<label>`, unless the text holds the whole of one of `files`.
     """
 
-    def __init__(self, text: str, label: str, near: Sequence[Place]) -> None:
+    def __init__(
+        self, text: str, label: str, near: Sequence[Place], files: Iterable[str] = ()
+    ) -> None:
         namesakes = _texts_of_label.setdefault(label, [])
         namesakes += [text] * (text not in namesakes)
         number = namesakes.index(text) + 1
         self.text, self.name = text, f"<{label}{f' {number}' * (number > 1)}>"
-        self._places = _places_of_lines(text, [*near, *_modules()])
+        self.places = _places_of_lines(text, [*near, *_modules()])
+        for file in files:
+            if (own := text_of(file)).strip() and own in text:
+                before, lines = text.count("\n", 0, text.index(own)), own.rstrip().count("\n") + 1
+                self.places |= {before + n: Place(file, n) for n in range(1, lines + 1)}
 
     @property
     def source(self) -> Source:
@@ -74,12 +80,12 @@ class KernelText:
         files = re.findall(r'(?m)^\s*\.file\s+(\d+)\s+"([^"\n]*)"', ptx)
         own = [number for number, file in files if file.endswith(self.name)]
         first_free = max((int(number) for number, _ in files), default=0) + 1
-        names = [self.name, *dict.fromkeys(place.file for place in self._places.values())]
+        names = [self.name, *dict.fromkeys(place.file for place in self.places.values())]
 
         def moved(found: re.Match[str]) -> str:
             if found[2] not in own:
                 return found[0]
-            file, line = self._places.get(int(found[3]), (self.name, found[3]))
+            file, line = self.places.get(int(found[3]), (self.name, found[3]))
             return f"{found[1]}{first_free + names.index(file)} {line}"
 
         octal = ("".join(f"\\{byte:03o}" for byte in os.fsencode(name)) for name in names)
@@ -88,7 +94,7 @@ class KernelText:
 
     def relocated_errors(self, said: str) -> str:
         def moved(found: re.Match[str]) -> str:
-            place = self._places.get(int(found[1]))
+            place = self.places.get(int(found[1]))
             return f"{paths.shown(Path(place.file))}({place.line})" if place else found[0]
 
         return re.sub(rf"{re.escape(self.name)}\((\d+)\)", moved, said)

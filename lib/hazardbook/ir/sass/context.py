@@ -23,11 +23,16 @@ class LoweringContext(RegisterTracker):
         self.compared: dict[Operand, tuple[Operand, Operand]] = {}  # each comparison's operands
         self.mask: Operand | None = None  # of the last WARPSYNC or convergence test
         self.spills: set[int] = set()  # the offsets of this function's spill instructions
+        # Words by their offset from the stack pointer: those that this basic block has stored, and
+        # those that the caller passed to this function.
+        self.stacked: dict[int, Operand] = {}
+        self.stack_arguments: dict[int, Operand] = {}
         self.last_effect: Effect | None = None
 
     def start_block(self) -> None:
         super().start_block()
         self.mask = self.last_effect = None
+        self.stacked = {}
 
     def uses(self, name: str) -> bool:
         """Whether the kernel, or a function that it calls, uses this mnemonic."""

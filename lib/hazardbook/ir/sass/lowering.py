@@ -26,6 +26,7 @@ from hazardbook.ir.sass.control_flow import ControlFlow, ControlTransfer
 from hazardbook.ir.sass.cubin import Attribute, CubinFunction
 from hazardbook.ir.sass.disassembly import Disassembly
 from hazardbook.ir.sass.fallback import lower_unknown
+from hazardbook.ir.sass.stack import StackFrame
 from hazardbook.ir.sass.syntax import (
     INSTRUCTION_BYTES,
     SassOpcode,
@@ -72,16 +73,20 @@ class _KernelLowering(LoweringContext):
     def __init__(self, disassembly: Disassembly, kernel: CubinFunction) -> None:
         super().__init__(disassembly, kernel)
         self._callers: list[tuple[CubinFunction, int]] = []
-        self._flows: dict[tuple[CubinFunction, int], tuple[ControlFlow, set[int]]] = {}
+        self._flows: dict[tuple[CubinFunction, int], tuple[ControlFlow, StackFrame]] = {}
         self._count = 0
 
     def lower(self, function: CubinFunction, start: int, copy: str) -> None:
         """Lowers the function at `start`. `copy` is a suffix for the labels of an inlined one."""
         statements, lines = self.disassembly.statements(function), self.disassembly.lines(function)
         if (key := (function, start)) not in self._flows:
-            spills = memory.spills_of(function, statements)
-            self._flows[key] = ControlFlow(function, statements, start), spills
-        (flow, spills), called_from = self._flows[key], self.places
+            frame = StackFrame(function, statements)
+            self._flows[key] = ControlFlow(function, statements, start), frame
+        (flow, frame), called_from = self._flows[key], self.places
+        # A function that shares its caller's section does not follow the usual convention.
+        passed = {} if start or frame.changes_its_arguments else self.stacked
+        self.stack_arguments = {frame.size + offset: value for offset, value in passed.items()}
+        self.stacked = {}
         self._count += len(flow.order)
         if self._count > MOST_INSTRUCTIONS:
             raise NotUnderstood(f"with its calls it has over {MOST_INSTRUCTIONS:,} instructions")
@@ -92,7 +97,7 @@ class _KernelLowering(LoweringContext):
             guard, opcode, operand_text = statements[n]
             if n in flow.labels:
                 self._label(f"{n}{copy}")
-            self.function, self.offset, self.spills = function, n * INSTRUCTION_BYTES, spills
+            self.function, self.offset, self.spills = function, n * INSTRUCTION_BYTES, frame.spills
             if lines:
                 self.places = lines[n] + called_from
             if not copy:
@@ -213,7 +218,8 @@ class _KernelLowering(LoweringContext):
             raise NotUnderstood(f"it calls {name} recursively")
         self._callers.append((function, start))
         places, copy = self.places, f" in {len(self.instructions)} at {self._count}"
+        own_arguments = self.stack_arguments
         self.lower(function, start, copy)
         self._label(f"end{copy}")
         self._callers.pop()
-        self.places = places
+        self.places, self.stack_arguments = places, own_arguments

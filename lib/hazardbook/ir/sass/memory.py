@@ -1,6 +1,5 @@
 """Handlers for loads, stores and atomics."""
 
-import re
 from dataclasses import replace
 from functools import cache
 
@@ -9,15 +8,8 @@ from hazardbook.ir.instructions import Form, NotUnderstood, Operand, Type
 from hazardbook.ir.sass.builder import B32, B64, F32, F64, PREDICATE, form
 from hazardbook.ir.sass.constants import SHARED
 from hazardbook.ir.sass.context import LoweringContext, SassOperands, by_mnemonic
-from hazardbook.ir.sass.cubin import CubinFunction
-from hazardbook.ir.sass.syntax import (
-    INSTRUCTION_BYTES,
-    SassOpcode,
-    SassOperand,
-    SassStatement,
-    parse_operands,
-    register_range,
-)
+from hazardbook.ir.sass.stack import slot_of
+from hazardbook.ir.sass.syntax import SassOpcode, SassOperand, register_range
 
 SPACES = {"G": "global", "S": "shared", "L": "local"}
 SCOPES = {"SM": "cta", "CTA": "cta", "GPU": "gpu", "SYS": "sys"}
@@ -47,29 +39,6 @@ def narrow_address(context: LoweringContext, operand: SassOperand) -> Operand:
         for each in operand.registers
     )
     return context.total(*scaled)
-
-
-def spills_of(function: CubinFunction, statements: list[SassStatement]) -> set[int]:
-    """The offsets of the function's spill instructions.
-
-    An old cubin does not list them. A stack frame whose address is never taken is then assumed to
-    hold only spills.
-    """
-    if function.spills:
-        return function.spills
-    frame = {n: s for n, s in enumerate(statements) if s[1].name in ("LDL", "STL")}
-    others = (text for n, (_, _, text) in enumerate(statements) if frame and n not in frame)
-    if any(re.search(r"\bR1\b", text) and not text.startswith("R1,") for text in others):
-        return set()
-    if any(
-        _elements(opcode)[0].bits < 32 or "[R1" not in text for _, opcode, text in frame.values()
-    ):
-        return set()
-    slots = {n: parse_operands(text)[op.name == "LDL"].number for n, (_, op, text) in frame.items()}
-    last = max((slot for n, slot in slots.items() if frame[n][1].name == "STL"), default=-16)
-    return {
-        n * INSTRUCTION_BYTES for n, slot in slots.items() if slot < last + 16
-    }  # arguments lie above
 
 
 @cache
@@ -146,23 +115,31 @@ def _split_at_address(operands: SassOperands) -> tuple[SassOperands, SassOperand
     return operands[:at], operands[at], operands[at + 1 :]
 
 
-def _spill_slots(
-    context: LoweringContext, opcode: SassOpcode, where: SassOperand, data: SassOperand
-) -> list[tuple[str, str]]:
-    """For a spill: each word of the frame, which is treated as a register, and its register."""
+def _frame_words(opcode: SassOpcode, where: SassOperand, data: SassOperand) -> dict[int, str]:
+    """For an access to local memory: the offset of each whole word, and its register."""
     type, count = _elements(opcode)
-    if context.offset not in context.spills or type.bits < 32:
-        return []
+    if opcode.name[-1] != "L" or type.bits < 32:
+        return {}
     names = register_range(data.name, type.bits * count // 32)
-    return [(f"{context.function.index} at {where.number + 4 * n}", r) for n, r in enumerate(names)]
+    return {where.number + 4 * n: register for n, register in enumerate(names)}
+
+
+def _spill_register(context: LoweringContext, offset: int) -> str:
+    """The register that stands for a word of the frame."""
+    return f"{context.function.index} at {offset}"
 
 
 def load(context: LoweringContext, opcode: SassOpcode, operands: SassOperands) -> None:
     before, where, after = _split_at_address(operands)
-    if slots := _spill_slots(context, opcode, where, before[0]):
-        for slot, register in slots:
-            context.put(register, context.get(slot))
-        return
+    if words := _frame_words(opcode, where, before[0]):
+        if slot_of(where) is not None and words.keys() <= context.stack_arguments.keys():
+            for offset, register in words.items():
+                context.put(register, context.stack_arguments[offset])
+            return
+        if context.offset in context.spills:
+            for offset, register in words.items():
+                context.put(register, context.get(_spill_register(context, offset)))
+            return
     how = _form(opcode)
     assert isinstance(how.effect, Access)
     base = address(context, where, how.effect.space)
@@ -176,9 +153,14 @@ def load(context: LoweringContext, opcode: SassOpcode, operands: SassOperands) -
 
 def store(context: LoweringContext, opcode: SassOpcode, operands: SassOperands) -> None:
     _, where, data = _split_at_address(operands)
-    if slots := _spill_slots(context, opcode, where, data[0]):
-        for slot, register in slots:
-            context.put(slot, context.get(register))
+    words = _frame_words(opcode, where, data[0])
+    if words and slot_of(where) is not None and context.guard == 1:
+        context.stacked |= {offset: context.get(register) for offset, register in words.items()}
+    elif opcode.name == "STL":
+        context.stacked = {}  # it may overwrite any of them
+    if words and context.offset in context.spills:
+        for offset, register in words.items():
+            context.put(_spill_register(context, offset), context.get(register))
         return
     how = _form_of_write(context, opcode)
     assert isinstance(how.effect, Access)

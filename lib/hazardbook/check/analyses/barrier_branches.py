@@ -3,12 +3,13 @@
 A backward dataflow analysis gives each basic block its next stops, the places that a thread can
 come to first from there. A stop is a barrier, the end of the kernel, or the back edge of a loop
 that holds a barrier. A divergent branch is harmless if its successors have the same next stops.
-This module looks only at control flow. `barrier_divergence` asks which branches are divergent.
+`barrier_divergence` asks which of the other branches are divergent.
 """
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from hazardbook.check.analyses.conditions import Conditions, Facts
 from hazardbook.ir.effects import Barrier
 from hazardbook.ir.flow import Block, Loop
 from hazardbook.ir.ssa import Code, Node
@@ -55,12 +56,9 @@ def block_barriers(code: Code, max_threads: int) -> list[Node]:
     ]
 
 
-def find_barrier_branches(code: Code, barriers: list[Node]) -> list[BarrierBranch]:
-    """All the branches that decide which of `barriers` comes next, uniform ones included."""
-    return list(_NextStops(code, barriers).branches()) if barriers else []
+class NextStops:
+    """The next stops of each basic block, where `barriers` are those that count."""
 
-
-class _NextStops:
     def __init__(self, code: Code, barriers: list[Node]) -> None:
         self._code = code
         self._first_barrier = {barrier.block: barrier for barrier in reversed(barriers)}
@@ -71,15 +69,54 @@ class _NextStops:
         self._next: dict[Block, Stops] = dict.fromkeys(code.blocks, frozenset())
         self._solve()
 
-    def branches(self) -> Iterator[BarrierBranch]:
+    def branches(self) -> list[BarrierBranch]:
+        """All the branches that decide which barrier comes next, uniform ones included."""
+        found: list[BarrierBranch] = []
         for block in self._code.blocks:
-            if branch := block.branch:
+            if len(block.successors) > 1:
                 next_stops = {s: stops for s in block.successors if (stops := self._via(block, s))}
-                # If some threads exit on the way, a later branch decides so and is judged itself.
-                if len({stops - END for stops in next_stops.values()}) > 1:
-                    yield from self._classify(branch, next_stops)
+                if len(next_stops) > 1:
+                    found += self._classify(block.nodes[-1], next_stops)
+        return found
+
+    def on_possible_paths(
+        self, candidate: BarrierBranch, facts: Facts, conditions: Conditions
+    ) -> BarrierBranch | None:
+        """What remains of a candidate without the paths on which two conditions contradict."""
+        block = candidate.branch.block
+        possible = {s: self._stops_given(block, s, facts, conditions) for s in candidate.next_stops}
+        if all(possible[s] >= stops for s, stops in candidate.next_stops.items()):
+            return candidate
+        next_stops = {successor: stops for successor, stops in possible.items() if stops}
+        return next(self._classify(candidate.branch, next_stops), None)
+
+    def _stops_given(
+        self, start: Block, first: Block, facts: Facts, conditions: Conditions
+    ) -> Stops:
+        """The next stops of a thread that knows these facts, and takes the edge to `first`."""
+        stops, known = set[Stop](), {start: facts}
+        for block in self._code.blocks[start.order :]:
+            if block not in known:
+                continue
+            before = known.pop(block)
+            if block is not start and (block in self._first_barrier or not block.successors):
+                stops |= self._next[block]
+                continue
+            for successor in [first] if block is start else block.successors:
+                if (after := conditions.along(block, successor, before)) is None:
+                    continue
+                if successor.order > block.order:
+                    known[successor] = after & known.get(successor, after)
+                elif successor.order <= start.order:  # the facts may not hold in the next iteration
+                    stops |= self._via(block, successor)
+                else:
+                    stops |= self._via(block, successor) & {successor}
+        return frozenset(stops)
 
     def _classify(self, branch: Node, next_stops: dict[Block, Stops]) -> Iterator[BarrierBranch]:
+        # If some threads exit on the way, a later branch decides so and is judged itself.
+        if len({stops - END for stops in next_stops.values()}) < 2:
+            return
         block, onward = branch.block, [stops - END for stops in next_stops.values()]
         unshared = frozenset.union(*onward) - frozenset.intersection(*onward)
         barriers = sorted((stop for stop in unshared if isinstance(stop, Node)), key=_rank)

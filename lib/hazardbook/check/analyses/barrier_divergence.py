@@ -3,11 +3,13 @@
 The rule `early-exit` reports the kind `exit`, and `divergent-barrier` reports the other kinds.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from hazardbook.check.analyses import paths
-from hazardbook.check.analyses.barrier_branches import BarrierBranch, find_barrier_branches
+from hazardbook.check.analyses.barrier_branches import BarrierBranch, NextStops
+from hazardbook.check.analyses.conditions import Conditions
 from hazardbook.check.analyses.last_iteration import breaks_in_last_iteration
 from hazardbook.check.analyses.uniformity import ThreadLayout, Uniformity
 from hazardbook.check.analyses.unrolling import UnrolledLoops
@@ -39,6 +41,7 @@ class BarrierDivergence(NamedTuple):
     # For a deadlock, the warp operation. For an exit, the first access on the way out, if any.
     next_operation: Node | None = None
     depends_on_row_width: bool = False  # whole warps would go each way if blockDim.x % 32 were 0
+    depends_on_odd_width: bool = False  # all would go one way if blockDim.x were a power of two
 
 
 def find_barrier_divergences(
@@ -49,16 +52,31 @@ def find_barrier_divergences(
     barriers: list[Node],
 ) -> list[BarrierDivergence]:
     """One for each mistake that keeps some threads from one of `barriers`, the gravest first."""
-    if not (candidates := find_barrier_branches(code, barriers)):
+    stops = NextStops(code, barriers)
+    if not (candidates := stops.branches()):
         return []
     uniformity = Uniformity(code, addresses, dominators, layout, [c.branch for c in candidates])
     candidates = [each for each in candidates if uniformity.may_be_divergent(each.branch)]
     unrolled = UnrolledLoops(addresses, dominators, {each.branch for each in candidates})
-    found = [
-        (_classify(candidate, uniformity), candidate)
-        for candidate in _without_warp_specialisation(candidates, dominators)
-        if candidate.barriers and not breaks_in_last_iteration(candidate, uniformity)
-    ]
+    conditions, copies = Conditions(dominators, layout), Counter(map(source_identity, barriers))
+    found = []
+    for candidate in _without_warp_specialisation(candidates, dominators):
+        if not candidate.barriers or breaks_in_last_iteration(candidate, uniformity):
+            continue
+        divergence = _classify(candidate, uniformity)
+        if divergence.kind != "exit":
+            parts = conditions.open_parts(candidate.branch)
+            if parts is not None and all(map(uniformity.is_uniform, parts)):
+                continue
+        # Copies of a barrier are a loop in the source, which is an error if it splits a warp.
+        is_loop = divergence.within_a_warp and copies[source_identity(divergence.barrier)] > 1
+        if divergence.kind in ("loop", "arms") and not is_loop:
+            facts = conditions.where_it_diverges(candidate.branch, uniformity.is_uniform)
+            possible = stops.on_possible_paths(candidate, facts, conditions)
+            if not (possible and possible.barriers):
+                continue
+            candidate, divergence = possible, _classify(possible, uniformity)
+        found.append((divergence, candidate))
     return _one_for_each_mistake(list(_without_unrolling(found, unrolled, set(barriers))))
 
 
@@ -102,6 +120,7 @@ def _classify(candidate: BarrierBranch, uniformity: Uniformity) -> BarrierDiverg
     branch, exiting = candidate.branch, candidate.exiting_successors
     certain, by_lane = uniformity.is_divergent(branch), uniformity.splits_warps(branch)
     found = BarrierDivergence("exit", branch, candidate.barriers[0], certain, by_lane)
+    found = found._replace(depends_on_odd_width=uniformity.depends_on_odd_width(branch))
     if candidate.kind == "arms":
         may_match = all(map(_can_match_other_barriers, candidate.barriers))
         return found._replace(kind="arms", certain=certain and not may_match)

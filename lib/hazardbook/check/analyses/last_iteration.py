@@ -11,7 +11,7 @@ from collections import Counter
 
 from hazardbook.check.analyses.barrier_branches import BarrierBranch
 from hazardbook.check.analyses.uniformity import Uniformity
-from hazardbook.check.analyses.uniformity.transfer import ORDERINGS
+from hazardbook.check.analyses.uniformity.rewriting import ORDERINGS
 from hazardbook.ir.addresses import LinearSum, summed
 from hazardbook.ir.flow import Loop
 from hazardbook.ir.ssa import Node

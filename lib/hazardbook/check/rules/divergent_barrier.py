@@ -30,6 +30,11 @@ def check(kernel: Kernel) -> Iterator[Finding]:
                 "If blockDim.x is always a multiple of 32, only whole warps leave the loop: give "
                 "the block's shape with --block."
             )
+        if found.depends_on_odd_width:
+            sentences.append(
+                "If blockDim.x is always a power of two, all the threads go the same way: give the "
+                "block's shape with --block."
+            )
         yield finding_at(
             "error" if found.certain else "warning",
             found.barrier,

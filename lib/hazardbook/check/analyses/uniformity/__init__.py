@@ -3,7 +3,7 @@
 A value is uniform if every thread has the same one, and divergent otherwise.
 """
 
-from hazardbook.check.analyses.uniformity.propagation import Uniformity
+from hazardbook.check.analyses.uniformity.branches import Uniformity
 from hazardbook.check.analyses.uniformity.thread_layout import ThreadLayout
 
 __all__ = ["ThreadLayout", "Uniformity"]

@@ -9,6 +9,7 @@ of 256. A value that has no such form, such as a loaded one, is opaque. Overflow
 
 Every value also has a mask of its dependences: the bits of `threadIdx` that can change it, and
 whether timing can. The mask tells a value that differs by lane from one that differs only by warp.
+It also says whether the value comes from one that was lost track of, which may well be uniform.
 """
 
 from math import gcd
@@ -17,8 +18,9 @@ from typing import NamedTuple
 from hazardbook.ir.instructions import Shape
 
 # The bits of a dependence mask. The low ten stand for the bits of threadIdx.x.
-LANE_BITS, TID_X, TID_YZ, TIMING = 0x1F, 0x3FF, 0x400, 0x800
-ANY_TID = TID_X | TID_YZ
+LANE_BITS, TID_X, TID_YZ, TIMING, LOST = 0x1F, 0x3FF, 0x400, 0x800, 0x1000
+WARP_RANK = 0x2000  # which warp the thread is in, in a block of several rows
+ANY_TID = TID_X | TID_YZ | WARP_RANK
 NO_COEFFICIENTS = (0, 0, 0)
 
 
@@ -99,13 +101,21 @@ def divide(a: AffineValue, divisor: int, shape: Shape) -> AffineValue:
     if a.opaque:
         return a
     low, high = (end // divisor for end in a.bounds(shape))
-    dependences = _dependences_of_quotient(a, divisor & -divisor)
+    dependences = _dependences_of_quotient(a, divisor & -divisor, shape)
     if a.step % divisor:
-        # If the divisor is a multiple of the step, the whole block can still share one quotient.
-        is_uniform = not divisor % a.step and _within_one_step(a, shape)
-        return UNIFORM if is_uniform else depending_on(dependences)
+        # No index is so large that it comes near a multiple of a huge divisor, other than 0.
+        unit = a.step if divisor >= 2**31 else gcd(a.step, divisor)
+        return UNIFORM if _within_one_step(a, unit, shape) else depending_on(dependences)
     step, excess = a.step // divisor, high - low
     return AffineValue(low, step, NO_COEFFICIENTS, excess, False, dependences * (high > low))
+
+
+def quotient(a: AffineValue, b: AffineValue, shape: Shape) -> AffineValue:
+    """`a / b`. If `b` is some multiple of a number, that is a function of `a` over the number."""
+    if b.dependences or not (unit := gcd(b.constant, b.step)):
+        return function_of(a, b)
+    by_unit = divide(a, unit, shape)
+    return by_unit if b.as_constant == unit else function_of(by_unit)
 
 
 def round_down(a: AffineValue, unit: int, shape: Shape) -> AffineValue:
@@ -115,6 +125,8 @@ def round_down(a: AffineValue, unit: int, shape: Shape) -> AffineValue:
 
 def bitwise_and(a: AffineValue, mask: int, shape: Shape) -> AffineValue:
     """`a & mask`. Clearing low bits rounds down, and clearing high bits takes a remainder."""
+    if a.as_constant is not None:
+        return AffineValue(a.as_constant & mask)
     unit = mask & -mask
     dependences = divide(a, unit, shape).dependences
     if mask > 0 and not (a.opaque or a.excess):
@@ -131,7 +143,9 @@ def bitwise_and(a: AffineValue, mask: int, shape: Shape) -> AffineValue:
 
 
 def bitwise_or(a: AffineValue, b: AffineValue, shape: Shape) -> AffineValue | None:
-    """`a | b` where the two share no bits, which is how compilers write some sums."""
+    """`a | b`, where `b` sets all the low bits, or where the two share no bits and so are added."""
+    if (mask := b.as_constant or 0) > 0 and not mask & (mask + 1) and not a.dependences:
+        return add(round_down(a, mask + 1, shape), b)
     for low, high in (a, b), (b, a):
         least, most = low.bounds(shape)
         x, y, z = high.coefficients
@@ -145,6 +159,9 @@ def bitwise_or(a: AffineValue, b: AffineValue, shape: Shape) -> AffineValue | No
 def bitwise_xor(a: AffineValue, mask: int, shape: Shape) -> AffineValue:
     """`a ^ mask`, which leaves the bits above the mask's highest as they are."""
     unit = 1 << mask.bit_length()
+    low, high = a.bounds(shape)
+    if unit == mask + 1 and not a.step and 0 <= low <= high <= mask:
+        return subtract(AffineValue(mask), a)
     low_bits = AffineValue(excess=unit - 1, dependences=a.dependences)
     return add(round_down(a, unit, shape), low_bits) if a.dependences else function_of(a)
 
@@ -154,11 +171,11 @@ def is_negative(a: AffineValue, shape: Shape) -> AffineValue:
     if a.opaque:
         return a
     low, high = a.bounds(shape)
-    if a.step and _within_one_step(a, shape):
+    if a.step and _within_one_step(a, a.step, shape):
         return UNIFORM
     if not a.step and (low < 0) == (high < 0):
         return AffineValue(int(high < 0))
-    return depending_on(_dependences_of_quotient(a, 2**64))
+    return depending_on(_dependences_of_quotient(a, 2**64, shape))
 
 
 def is_zero(a: AffineValue, shape: Shape) -> AffineValue:
@@ -182,18 +199,21 @@ def join(a: AffineValue, b: AffineValue) -> AffineValue:
     return AffineValue(constant, step, a.coefficients, a.excess, False, dependences)
 
 
-def _dependences_of_quotient(a: AffineValue, unit: int) -> int:
+def _dependences_of_quotient(a: AffineValue, unit: int, shape: Shape) -> int:
     """The dependences of `a // unit`, where `unit` is a power of two."""
     x, *others = a.coefficients
     if a.excess or not x or abs(x) & (abs(x) - 1):
         return a.dependences
     # The low bits of threadIdx.x cannot carry into the quotient where the other terms have zeros
     # (or ones, if its coefficient is negative).
-    alignment = gcd(a.constant + (x < 0) * -x, a.step, unit, *others)
-    return a.dependences & ~(max(alignment // abs(x) - 1, 0) & TID_X)
+    alignment = gcd(a.constant + (x < 0) * -x, a.step, unit)
+    by_rank = (x, x * shape[0] * (shape[1] > 1), x * shape[0] * shape[1] * (shape[2] > 1))
+    if any(others) and a.coefficients == by_rank and alignment // abs(x) > LANE_BITS:
+        return WARP_RANK
+    return a.dependences & ~(max(gcd(alignment, *others) // abs(x) - 1, 0) & TID_X)
 
 
-def _within_one_step(a: AffineValue, shape: Shape) -> bool:
-    """Whether all the block's values lie between the same two multiples of `a.step`."""
+def _within_one_step(a: AffineValue, step: int, shape: Shape) -> bool:
+    """Whether all the block's values lie between the same two multiples of a factor of `a.step`."""
     low, high = a.bounds(shape)
-    return low // a.step == high // a.step
+    return low // step == high // step

@@ -4,6 +4,7 @@ The assembler packs predicates in this way when it runs out of predicate registe
 holds one divergent predicate is divergent as a whole, but its other bits may still be uniform.
 """
 
+from hazardbook.check.analyses.uniformity.value_numbering import alternatives_of
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node, Value
 
@@ -14,7 +15,7 @@ def selection_of_bit(register: Value, bit: int) -> Node | None:
     def decides_the_bit(value: Value) -> bool:
         if not (isinstance(value, Node) and value.op in ("selp", "phi")):
             return False
-        return all(_constant_bit(each, bit) is not None for each in _alternatives(value))
+        return all(_constant_bit(each, bit) is not None for each in alternatives_of(value))
 
     def sources(value: Value) -> list[Value]:
         """The values that the bit comes from, if this instruction only passes it on."""
@@ -27,7 +28,7 @@ def selection_of_bit(register: Value, bit: int) -> Node | None:
             ):
                 return [a if _constant_bit(b, bit) == 0 else b]
             case Node(op="selp" | "phi") if not decides_the_bit(value):
-                return _alternatives(value)
+                return alternatives_of(value)
         return []
 
     origins = (value for value in reachable([register], sources) if not sources(value))
@@ -37,10 +38,6 @@ def selection_of_bit(register: Value, bit: int) -> Node | None:
         case [Node() as origin] if decides_the_bit(origin):
             return origin
     return None
-
-
-def _alternatives(selection: Node) -> list[Value]:
-    return selection.operands[:2] if selection.op == "selp" else selection.operands
 
 
 def _constant_bit(value: Value, bit: int) -> int | None:

@@ -4,21 +4,21 @@ import heapq
 from collections import defaultdict
 
 from hazardbook.check.analyses.uniformity import affine
-from hazardbook.check.analyses.uniformity.affine import ANY_TID, TIMING, UNIFORM, depending_on
-from hazardbook.check.analyses.uniformity.sync_dependence import Reconvergence, backward_slice
+from hazardbook.check.analyses.uniformity.affine import UNIFORM, AffineValue, depending_on
+from hazardbook.check.analyses.uniformity.sync_dependence import Reconvergence
 from hazardbook.check.analyses.uniformity.thread_layout import ThreadLayout
 from hazardbook.check.analyses.uniformity.transfer import TransferFunctions
-from hazardbook.check.analyses.uniformity.value_numbering import redundant_selections
+from hazardbook.check.analyses.uniformity.value_numbering import alternatives_of
 from hazardbook.ir.addresses import Addresses
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.flow import Block, Loop, reachable
 from hazardbook.ir.ssa import Code, Node
 
 
-class Uniformity:
-    """Says which of `branches` can send the threads of one block different ways.
+class Propagation:
+    """The abstract values of `nodes`, which must include all the nodes that they depend on.
 
-    Only the nodes that those branches depend on are analysed.
+    `redundant` holds the phis and selects whose alternatives are all the same value.
     """
 
     def __init__(
@@ -27,14 +27,11 @@ class Uniformity:
         addresses: Addresses,
         dominators: DominatorTree,
         layout: ThreadLayout,
-        branches: list[Node],
+        nodes: set[Node],
+        redundant: set[Node],
     ) -> None:
-        self.layout, self._dominators = layout, dominators
-        self._slice = backward_slice(branches)
-        self._redundant = redundant_selections(self._slice)
-        self._transfer = transfer = TransferFunctions(
-            code, addresses, dominators, layout, self._redundant
-        )
+        self._dominators, self._slice, self._redundant = dominators, nodes, redundant
+        self._transfer = transfer = TransferFunctions(addresses, dominators, layout, redundant)
         self._values, self._sync_dependences = transfer.values, transfer.sync_dependences
         self._exit_dependences: defaultdict[Loop, int] = defaultdict(int)
         self._pending = sorted(node.rank for node in self._slice)
@@ -43,36 +40,25 @@ class Uniformity:
             self._visit(code.nodes[heapq.heappop(self._pending)])
             # These can change although their operands have not, so nothing else would queue them.
             for node in () if self._pending else transfer.non_local.copy():
-                if (transfer.evaluate(node) or UNIFORM).dependences & ~self._dependences(node):
+                old = self._values[node]
+                if affine.join(old, self._evaluate(node) or old) != old:
                     self._queue(node)
 
-    def is_divergent(self, branch: Node) -> bool:
-        """Whether the branch depends on `threadIdx`."""
-        return bool(self._dependences(branch) & ANY_TID)
-
-    def may_be_divergent(self, branch: Node) -> bool:
-        """Whether the branch depends on `threadIdx`, on timing, or on a value from the stack."""
-        return bool(self._dependences(branch)) and not self._is_unreachable(branch.block)
-
-    def splits_warps(self, branch: Node) -> bool:
-        """Whether the branch can send two lanes of one warp different ways."""
-        dependences = self._dependences(branch)
-        return bool(dependences & TIMING) or self.layout.differs_within_warp(dependences)
-
-    def depends_on_row_width(self, branch: Node) -> bool:
-        """Whether the branch splits warps only if `blockDim.x` is not a multiple of 32."""
-        return self.layout.depends_on_row_width(self._dependences(branch))
-
-    def _dependences(self, node: Node) -> int:
+    def dependences(self, node: Node) -> int:
+        """The node's dependence mask, which is 0 if it is uniform."""
         return self._values.get(node, UNIFORM).dependences
 
-    def _is_unreachable(self, block: Block) -> bool:
-        """Whether a branch on the way to the block has a constant condition that leads away."""
+    def can_reach(self, block: Block) -> bool:
+        """False if a branch on the way to the block has a constant condition that leads away."""
         for branch, arm in self._dominators.conditions(block):
             truth = self._values.get(branch, UNIFORM).as_constant
             if branch.op == "branch" and truth in (0, 1) and branch.block.targets[not truth] != arm:
-                return True
-        return False
+                return False
+        return True
+
+    def _evaluate(self, node: Node) -> AffineValue | None:
+        value, by_control = self._transfer.evaluate(node), self._sync_dependences.get(node)
+        return depending_on(value.dependences | by_control) if value and by_control else value
 
     def _queue(self, node: Node) -> None:
         if node in self._slice and node not in self._queued:
@@ -81,10 +67,8 @@ class Uniformity:
 
     def _visit(self, node: Node) -> None:
         self._queued.remove(node)
-        if (new := self._transfer.evaluate(node)) is None:
+        if (new := self._evaluate(node)) is None:
             return
-        if by_control := self._sync_dependences.get(node):
-            new = depending_on(new.dependences | by_control)
         old = self._values.get(node)
         if (new := affine.join(old, new) if old else new) != old:
             self._values[node] = new
@@ -109,7 +93,7 @@ class Uniformity:
         for phi in block.nodes:
             if phi.op != "phi":
                 break
-            if len({phi.operands[n] for n in edges}) > 1:
+            if phi not in self._redundant and len({phi.operands[n] for n in edges}) > 1:
                 self._add_sync_dependences(phi, dependences)
 
     def _propagate_loop_exit(self, loop: Loop, dependences: int) -> None:
@@ -122,12 +106,17 @@ class Uniformity:
             return
         self._exit_dependences[loop] |= dependences
         starts = (n for n in loop.nodes if n.op == "phi" or (n.op == "load" and n.access.strong))
-        for node in reachable(starts, lambda n: n.users if n.block in loop.blocks else ()):
+
+        def changed_by(node: Node) -> list[Node]:
+            users = node.users if node.block in loop.blocks else ()
+            return [n for n in users if n not in self._redundant or node in alternatives_of(n)]
+
+        for node in reachable((n for n in starts if n not in self._redundant), changed_by):
             if node.block not in loop.blocks:
                 self._add_sync_dependences(node, dependences)
 
     def _add_sync_dependences(self, node: Node, dependences: int) -> None:
         is_new = dependences & ~self._sync_dependences[node]
-        if is_new and node.op != "barrier" and node not in self._redundant:
+        if is_new and node.op != "barrier":
             self._sync_dependences[node] |= dependences
             self._queue(node)

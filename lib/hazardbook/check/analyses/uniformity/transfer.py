@@ -2,11 +2,14 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import reduce
 
 from hazardbook.check.analyses.uniformity import affine
 from hazardbook.check.analyses.uniformity.affine import (
     ANY_TID,
     LANE_BITS,
+    LOST,
     TID_YZ,
     TIMING,
     UNIFORM,
@@ -14,19 +17,17 @@ from hazardbook.check.analyses.uniformity.affine import (
     depending_on,
     function_of,
 )
-from hazardbook.check.analyses.uniformity.cancellation import divergent_terms_cancel
+from hazardbook.check.analyses.uniformity.division import as_division, remainders_of, without_bias
 from hazardbook.check.analyses.uniformity.packed_predicates import selection_of_bit
+from hazardbook.check.analyses.uniformity.rewriting import ORDERINGS, Rewriter, Terms, is_integer
 from hazardbook.check.analyses.uniformity.thread_layout import WARP, ThreadLayout
 from hazardbook.ir.addresses import Addresses
 from hazardbook.ir.dominators import DominatorTree, is_branch_arm
 from hazardbook.ir.effects import Access, Barrier, WarpOperation
 from hazardbook.ir.flow import Block
-from hazardbook.ir.ssa import Code, Node, Value
+from hazardbook.ir.ssa import Node, Value
 
 HIGH_BITS = -(2**16)  # no thread's index reaches these
-# Each comparison as (sign, bias), such that it means `sign × (a − b) + bias < 0`.
-ORDERINGS = {"lt": (1, 0), "le": (1, -1), "gt": (-1, 0), "ge": (-1, -1)}
-ORDERINGS |= dict(zip(["lo", "ls", "hi", "hs"], list(ORDERINGS.values()), strict=True))
 COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 
 
@@ -38,14 +39,13 @@ class TransferFunctions:
 
     def __init__(
         self,
-        code: Code,
         addresses: Addresses,
         dominators: DominatorTree,
         layout: ThreadLayout,
         redundant: set[Node],
     ) -> None:
         self._addresses, self._dominators, self._layout = addresses, dominators, layout
-        self._redundant, self._multiples = redundant, _guarded_multiples(code)
+        self._redundant, self._guards = redundant, dict[Node, list[tuple[Block, Value, bool]]]()
         # The caller fills in these two. The second has the dependences that come by control flow.
         self.values: dict[Value, AffineValue] = {}
         self.sync_dependences: defaultdict[Node, int] = defaultdict(int)
@@ -67,12 +67,12 @@ class TransferFunctions:
         if node.op in ("own", "atomic", "matrix"):
             return depending_on(self._layout.thread_bits)
         if node.op in ("timing", "unknown", "phase", "activemask"):
-            return depending_on(TIMING)
+            return depending_on(LOST if node.op == "unknown" else TIMING)
         if isinstance(effect, Access):
             # A uniform address gives a uniform value, unless the load may race with a write or
             # reads local memory, of which each thread has its own.
-            may_differ = effect.strong or self._addresses.space(node) == "local"
-            return depending_on(inputs[0].dependences | TIMING * may_differ)
+            is_local = self._addresses.space(node) == "local"
+            return depending_on(inputs[0].dependences | TIMING * effect.strong | LOST * is_local)
         if isinstance(effect, Barrier):
             return depending_on(TIMING if node.operands[1] else 0)
         if isinstance(effect, WarpOperation):
@@ -81,19 +81,55 @@ class TransferFunctions:
             return self._special_register(node.op)
         if node.op in COMMUTATIVE and (lanes := _butterfly_mask(node)) is not None:
             return _butterfly_step(function_of(*inputs), self._value(lanes, node.block))
-        is_integer = node.form.source.kind not in "fx" and node.form.type.kind not in "fx"
-        return (self._arithmetic(node, *inputs) if is_integer else None) or function_of(*inputs)
+        if not is_integer(node):
+            return function_of(*inputs)
+        if division := as_division(node):
+            return self._quotient(node, *division)
+        return self._arithmetic(node, *inputs) or function_of(*inputs)
 
     def _value(self, value: Value, block: Block) -> AffineValue:
         """The abstract value as it is seen in `block`, where a guard may have said more of it."""
         if isinstance(value, int):
             return AffineValue(value)
-        found = self.values.get(value, UNIFORM)
-        if value in self._multiples and found == UNIFORM:
-            guards = self._multiples[value]
-            divisors = (n for arm, n in guards if self._dominators.dominates(arm, block))
-            return AffineValue(step=math.lcm(*divisors))
-        return found
+        if (found := self.values.get(value, UNIFORM)) != UNIFORM:
+            return found
+        if value not in self._guards:
+            self._guards[value] = list(_tests_of_remainders(value))
+        step = 1
+        for arm, operand, is_mask in self._guards[value]:
+            divisor = AffineValue(operand) if isinstance(operand, int) else self.values.get(operand)
+            if divisor and not divisor.dependences and self._dominators.dominates(arm, block):
+                unit = math.gcd(divisor.constant + is_mask, divisor.step)
+                # A mask takes a remainder only if it is 1 less than a power of two.
+                step = math.lcm(step, (unit & -unit if is_mask else unit) or 1)
+        return AffineValue(step=step)
+
+    def _of_sum(
+        self, node: Node, terms: Terms, operation: Callable[[AffineValue], AffineValue]
+    ) -> AffineValue:
+        """The result of an operation on a sum, which is rewritten if that makes it uniform."""
+        values = [self._value(value, node.block) for value, _ in terms]
+        scaled = (affine.scale(value, n) for value, (_, n) in zip(values, terms, strict=True))
+        plain = operation(reduce(affine.add, scaled))
+        if not (plain.dependences and _may_gain_by_rewriting(terms, values)):
+            return plain
+        rewriter = Rewriter(
+            lambda value: self._value(value, node.block),
+            self.values,
+            self.sync_dependences,
+            self._layout.extents,
+        )
+        results = [operation(case) for case in rewriter.cases(terms)]
+        if any(result.dependences for result in results):
+            return plain
+        self.non_local.add(node)
+        return reduce(affine.join, results)
+
+    def _quotient(self, node: Node, dividend: Value, divisor: Value) -> AffineValue:
+        if dividend not in node.operands:
+            self.non_local.add(node)
+        by, shape = self._value(divisor, node.block), self._layout.extents
+        return self._of_sum(node, [(dividend, 1)], lambda a: affine.quotient(a, by, shape))
 
     def _special_register(self, name: str) -> AffineValue:
         layout = self._layout
@@ -141,36 +177,48 @@ class TransferFunctions:
         """The value of an integer instruction, or None if it has no affine form."""
         op, form, shape = node.op, node.form, self._layout.extents
         if b is None:
+            if op == "not" and form.type.kind == "pred" and a.as_constant is not None:
+                return AffineValue(int(not a.as_constant))
             is_byte = min(form.type.bits, form.source.bits) <= 8
             if op in ("not", "neg") and not is_byte:
                 return affine.subtract(AffineValue(-(op == "not")), a)
+            if op == "abs" and a.bounds(shape)[0] >= 0 and not a.step:
+                return a
             return a if op in ("cvt", "branch") and not is_byte else None
+        first, second = node.operands[:2]
+        if op in COMMUTATIVE and a.as_constant is not None:
+            a, b, first, second = b, a, second, first
         constant = b.as_constant or 0
         match op:
             case "part" if b.as_constant == 0 and form.type.bits >= 32:
                 return a
             case "pack" if form.source.bits >= 32 and (a.dependences or not b.dependences):
                 return affine.add(a, AffineValue(step=0 if b.as_constant == 0 else 2**32))
-            case "add":
-                return affine.add(a, b)
-            case "sub":
-                return self._signed_remainder(node, a) or affine.subtract(a, b)
+            case "add" if a.step and (unbiased := without_bias(node)):
+                return self._value(unbiased, node.block)  # an index is taken not to be negative
+            case "sub" if remainder := self._signed_remainder(node, a):
+                return remainder
+            case "add" | "sub" if a.dependences and b.dependences:
+                terms = [(first, 1), (second, 1 if op == "add" else -1)]
+                return self._of_sum(node, terms, lambda total: total)
+            case "add" | "sub":
+                return affine.add(a, b) if op == "add" else affine.subtract(a, b)
             case "mul" | "mad" if "hi" not in form.mode:
                 return affine.add(affine.multiply(a, b), c or AffineValue())
             case "shl" if 0 < constant < 32:
                 return affine.scale(a, 1 << constant)
             case "shr" if 0 < constant < 64:
-                return affine.divide(a, 1 << constant, shape)
-            case "div" if constant > 0:
-                return affine.divide(a, constant, shape)
+                return self._quotient(node, first, 1 << constant)
             case "and" | "or" if form.type.kind == "pred":
-                absorbing = int(op == "or")
-                is_absorbed = absorbing in (a.as_constant, b.as_constant)
-                return AffineValue(absorbing) if is_absorbed else None
+                if b.as_constant is None:
+                    return None
+                return b if bool(b.as_constant) == (op == "or") else a
             case "and" if constant:
                 is_bit_test = a.opaque and constant.bit_count() == 1
-                bit = self._packed_predicate(node, constant) if is_bit_test else None
-                return bit or affine.bitwise_and(a, constant, shape)
+                bit = self._packed_predicate(node, first, constant) if is_bit_test else None
+                return bit or self._of_sum(
+                    node, [(first, 1)], lambda value: affine.bitwise_and(value, constant, shape)
+                )
             case "xor" if 0 < constant < 2**16 and form.type.kind != "pred":
                 return affine.bitwise_xor(a, constant, shape)
             case "rem" if constant > 1 and not constant & (constant - 1):
@@ -180,19 +228,21 @@ class TransferFunctions:
                 return function_of(affine.bitwise_and(a, field, shape))
             case "or" if not (a.opaque or b.opaque):
                 return affine.bitwise_or(a, b, shape)
+            case "selp" if c and c.as_constant is not None:
+                return a if c.as_constant else b
             case "selp" if c and (not c.dependences or node in self._redundant):
                 return affine.join(a, b)
+            case "min" | "max" if None not in (a.as_constant, b.as_constant):
+                least, most = sorted((a.constant, b.constant))
+                return AffineValue(least if op == "min" else most) if least >= 0 else None
+            case "min" | "max" if not (a.dependences or b.dependences):
+                return affine.join(a, b)
             case "setp" if c is None:
-                result = self._comparison(node, a, b)
-                may_cancel = (not result or result.dependences) and a.dependences and b.dependences
-                if may_cancel and self._cancels(node):
-                    self.non_local.add(node)
-                    return UNIFORM
-                return result
+                return self._comparison(node, a, b)
         return None
 
-    def _packed_predicate(self, node: Node, bit: int) -> AffineValue | None:
-        if not (selection := selection_of_bit(node.operands[0], bit)):
+    def _packed_predicate(self, node: Node, register: Value, bit: int) -> AffineValue | None:
+        if not (selection := selection_of_bit(register, bit)):
             return None
         self.non_local.add(node)
         if selection.op == "phi":
@@ -210,28 +260,38 @@ class TransferFunctions:
         return None
 
     def _comparison(self, node: Node, a: AffineValue, b: AffineValue) -> AffineValue | None:
-        mode, shape = node.form.mode, self._layout.extents
-        difference = affine.subtract(a, b)
+        mode, shape, (first, second) = node.form.mode, self._layout.extents, node.operands
         if "eq" in mode or "ne" in mode:
-            equal = affine.is_zero(difference, shape)
+            terms = [(first, 1), (second, -1)]
+            equal = self._of_sum(node, terms, lambda gap: affine.is_zero(gap, shape))
             return equal if "eq" in mode else affine.subtract(AffineValue(1), equal)
+        if not (ordering := next((ORDERINGS[word] for word in mode & ORDERINGS.keys()), None)):
+            return None
+
+        def is_negative(*terms: tuple[Value, int]) -> AffineValue:
+            return self._of_sum(node, list(terms), lambda total: affine.is_negative(total, shape))
+
+        sign, bias = ordering
+        result = is_negative((first, sign), (second, -sign), (bias, 1))
+        if node.form.source.kind != "u":
+            return result
         # In an unsigned comparison a negative number is a huge one. Compilers test a range so.
-        is_unsigned = node.form.source.kind == "u"
-        signs = [affine.is_negative(x, shape) for x in (a, b)] if is_unsigned else []
+        # Where terms cancel, the two sides are more likely addresses in one array.
+        cancels = not result.dependences and node in self.non_local
+        sides = [(first, a), (second, b)]
+        signs = [is_negative((v, 1)) for v, x in sides if not cancels or x.bounds(shape)[0] < 0]
         if any(sign.as_constant == 1 for sign in signs):
             return None
-        for name, (sign, bias) in ORDERINGS.items():
-            if name in mode:
-                shifted = affine.add(affine.scale(difference, sign), AffineValue(bias))
-                result = affine.is_negative(shifted, shape)
-                return function_of(result, *signs) if any(s.dependences for s in signs) else result
-        return None
+        return function_of(result, *signs) if any(s.dependences for s in signs) else result
 
-    def _cancels(self, comparison: Node) -> bool:
-        def is_divergent(value: Value) -> bool:
-            return bool(self.values.get(value, UNIFORM).dependences)
 
-        return divergent_terms_cancel(comparison, is_divergent, self.sync_dependences)
+def _may_gain_by_rewriting(terms: Terms, values: list[AffineValue]) -> bool:
+    """Not if the terms are known exactly, or if the only divergent one is opaque and is no sum."""
+    divergent = [(term, v) for (term, _), v in zip(terms, values, strict=True) if v.dependences]
+    match divergent:
+        case [(Node() as term, AffineValue(opaque=True))]:
+            return term.op in ("add", "sub", "cvt", "part", "pack")
+    return any(value.step or value.excess for value in values)
 
 
 def _butterfly_step(combined: AffineValue, mask: AffineValue) -> AffineValue:
@@ -267,19 +327,19 @@ def _shuffle_xor(value: Value) -> tuple[Value, Value] | None:
     return None
 
 
-def _guarded_multiples(code: Code) -> dict[Value, list[tuple[Block, int]]]:
-    """For each `n` that a branch tests as in `n % 32 == 0`: the arm where it holds, and the 32."""
-    found = defaultdict(list)
-    for block in code.blocks:
-        match block.branch:
-            case Node(
-                op="branch", operands=[Node(op="setp", operands=[Node() as rest, 0]) as test]
-            ):
-                equal, unequal = "eq" in test.form.mode, "ne" in test.form.mode
-                if (equal or unequal) and is_branch_arm(arm := block.targets[unequal]):
-                    match rest.op, rest.operands:
-                        case "and", [value, int(mask)] if mask > 0 and not mask & (mask + 1):
-                            found[value].append((arm, mask + 1))
-                        case "rem", [value, int(divisor)] if divisor > 0:
-                            found[value].append((arm, divisor))
-    return found
+def _tests_of_remainders(value: Node) -> Iterator[tuple[Block, Value, bool]]:
+    """For each branch on `value % n == 0`: the arm where that holds, and `n` or its mask."""
+    for rest, divisor, is_mask in remainders_of(value):
+        for test in rest.users:
+            if test.op == "setp" and test.operands == [rest, 0] and test.form.mode & {"eq", "ne"}:
+                for arm in _arms_where(test, "eq" in test.form.mode):
+                    yield arm, divisor, is_mask
+
+
+def _arms_where(predicate: Node, holds: bool) -> Iterator[Block]:
+    """The blocks that a branch leads to only where the predicate has this value."""
+    for user in predicate.users:
+        if user.op == "branch" and is_branch_arm(arm := user.block.targets[not holds]):
+            yield arm
+        elif user.op in ("not", "and" if holds else "or"):
+            yield from _arms_where(user, holds != (user.op == "not"))

@@ -98,6 +98,14 @@ int me = block.thread_rank();
 for (long long i = blockIdx.x * 128ll + me; i - OR(0, me) < n; i += gridDim.x * 128ll) {
   if (i < n) x[i] = 1; block.sync();
 }
+// error: an unaligned barrier in the test for the tail
+int me = block.thread_rank();
+for (int i = blockIdx.x * 128 + me; i - me < n; i += gridDim.x * 128) {
+  if (i < n) { x[i] = 1; OR(block.sync();, ) y[i] = x[0]; } FIX(block.sync();)
+}
+// error: an unaligned barrier in one of two arms
+for (int i = t; i - t < n; i += 128)
+  if (i < n) { x[i] = 1; block.sync(); y[i] = x[0]; } else { atomicAdd(y, 1); FIX(block.sync();) }
 // error: an index less the thread's rank, no bounds
 int me = block.thread_rank();
 for (int i = blockIdx.x * block.size() + me; i - OR(lane, me) < n; i += gridDim.x * block.size()) {

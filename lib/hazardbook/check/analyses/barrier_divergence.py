@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from hazardbook.check.analyses import paths
-from hazardbook.check.analyses.barrier_branches import BarrierBranch, NextStops
+from hazardbook.check.analyses.barrier_branches import END, BarrierBranch, NextStops
 from hazardbook.check.analyses.conditions import Conditions
 from hazardbook.check.analyses.last_iteration import breaks_in_last_iteration
 from hazardbook.check.analyses.uniformity import ThreadLayout, Uniformity
@@ -102,12 +102,20 @@ def _assigns_roles(candidate: BarrierBranch, dominators: DominatorTree) -> bool:
     """Whether each arm has barriers of its own, which the other arms' barriers can match."""
     if candidate.kind != "arms" or not all(map(is_branch_arm, candidate.next_stops)):
         return False
+    if _skips_an_iteration(candidate):
+        return False
     return all(
         _can_match_other_barriers(stop) and dominators.dominates(arm, stop.block)
         for arm, stops in candidate.next_stops.items()
         for stop in stops
         if isinstance(stop, Node)
     )
+
+
+def _skips_an_iteration(candidate: BarrierBranch) -> bool:
+    """Whether some threads go round the loop again with no barrier to match the others' one."""
+    onward = (stops - END for stops in candidate.next_stops.values())
+    return any(stops and not any(isinstance(s, Node) for s in stops) for stops in onward)
 
 
 def _can_match_other_barriers(barrier: Node) -> bool:
@@ -123,6 +131,7 @@ def _classify(candidate: BarrierBranch, uniformity: Uniformity) -> BarrierDiverg
     found = found._replace(depends_on_odd_width=uniformity.depends_on_odd_width(branch))
     if candidate.kind == "arms":
         may_match = all(map(_can_match_other_barriers, candidate.barriers))
+        may_match = may_match and not _skips_an_iteration(candidate)
         return found._replace(kind="arms", certain=certain and not may_match)
     if candidate.kind == "loop":
         staying = {stops for arm, stops in candidate.next_stops.items() if arm not in exiting}

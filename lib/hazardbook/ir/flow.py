@@ -1,7 +1,7 @@
 """A kernel's control-flow graph: its basic blocks, their immediate dominators, and its loops."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
@@ -12,22 +12,28 @@ if TYPE_CHECKING:
     from hazardbook.ir.ssa import Node
 
 ENDS_A_BLOCK = frozenset(("jump", "branch", "switch", "exit", "trap"))
+_CUTS = ENDS_A_BLOCK | {"label"}
 DEEPEST_LOOP = 200
 T = TypeVar("T")
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Block:
     """A basic block: instructions that are entered only at the first and left only at the last."""
 
-    instructions: list[Instruction] = field(default_factory=list)
-    nodes: list["Node"] = field(default_factory=list)  # those instructions in SSA form, phis first
-    targets: list["Block"] = field(default_factory=list)  # as its last instruction lists them
-    successors: list["Block"] = field(default_factory=list)  # the targets without repeats
-    predecessors: list["Block"] = field(default_factory=list)
-    order: int = -1  # in reverse postorder, so an edge that does not increase it is a back edge
-    dominator: "Block | None" = None  # the immediate one
-    loops: list["Loop"] = field(default_factory=list)  # those that hold it, innermost first
+    __slots__ = (
+        *("dominator", "instructions", "loops", "nodes"),
+        *("order", "predecessors", "successors", "targets"),
+    )
+    targets: list["Block"]  # as its last instruction lists them
+    successors: list["Block"]  # the targets without repeats
+
+    def __init__(self, instructions: list[Instruction]) -> None:
+        self.instructions = instructions
+        self.nodes: list[Node] = []  # those instructions in SSA form, phis first
+        self.predecessors: list[Block] = []
+        self.order = -1  # in reverse postorder, so an edge that does not increase it is a back edge
+        self.dominator: Block | None = None  # the immediate one
+        self.loops: list[Loop] = []  # those that hold it, innermost first
 
     @property
     def traps(self) -> bool:
@@ -68,7 +74,7 @@ def build(instructions: list[Instruction]) -> tuple[list[Block], list[Loop]]:
     blocks = _reverse_postorder(_split_into_blocks(instructions))
     _find_dominators(blocks)
     loops, depth = [], dict.fromkeys(blocks, 0)
-    for header in blocks:
+    for header in (block for block in blocks[1:] if block.predecessors[-1].order >= block.order):
         for loop in _loops_at(header):
             loops.append(loop)
             for block in loop.blocks:
@@ -96,28 +102,31 @@ def reachable(starts: Iterable[T], onward: Callable[[T], Iterable[T]]) -> set[T]
 
 def _split_into_blocks(instructions: list[Instruction]) -> Block:
     """Makes the blocks and the edges between them, and returns the entry block."""
-    blocks = [Block(), block := Block()]  # the first stays empty, so that no loop starts there
-    labels: dict[Operand, Block] = {}
-    for step in instructions:
-        op = step.form.op
-        if op == "label":
-            if block.instructions:
-                blocks.append(block := Block())
-            labels[step.operands[0]] = block
+    blocks, start = [Block([])], 0  # the first stays empty, so that no loop starts there
+    labels: dict[Operand, int] = {}
+    for n in [n for n, step in enumerate(instructions) if step.form.op in _CUTS]:
+        if (step := instructions[n]).form.op != "label":
+            blocks.append(Block(instructions[start : n + 1]))
         else:
-            block.instructions.append(step)
-            if op in ENDS_A_BLOCK:
-                blocks.append(block := Block())
+            if start < n:
+                blocks.append(Block(instructions[start:n]))
+            labels[step.operands[0]] = len(blocks)
+        start = n + 1
+    blocks.append(last := Block(instructions[start:]))
+    last.targets = last.successors = []
     for block, following in pairwise(blocks):
-        names: list[Operand] = [""]
-        if block.instructions and (last := block.instructions[-1]).form.op in ENDS_A_BLOCK:
-            kept = last.form.op != "jump"
-            names, last.operands[kept:] = last.operands[kept:], []
-        try:
-            block.targets = [labels[name] if name else following for name in names]
-        except KeyError as error:
-            raise NotUnderstood(f"it branches to a label that it does not have: {error}") from None
-        block.successors = list(dict.fromkeys(block.targets))
+        if not block.instructions or (step := block.instructions[-1]).form.op not in ENDS_A_BLOCK:
+            block.targets = block.successors = [following]
+            continue
+        kept, targets = step.form.op != "jump", []
+        for name in step.operands[kept:]:
+            if name and name not in labels:
+                raise NotUnderstood(f"it branches to a label that it does not have: {name!r}")
+            targets.append(blocks[labels[name]] if name else following)
+        del step.operands[kept:]
+        block.targets = targets
+        are_distinct = len(targets) < 2 or (len(targets) == 2 and targets[0] is not targets[1])
+        block.successors = targets if are_distinct else list(dict.fromkeys(targets))
     return blocks[0]
 
 
@@ -143,6 +152,9 @@ def _reverse_postorder(entry: Block) -> list[Block]:
 def _find_dominators(blocks: list[Block]) -> None:
     """Cooper, Harvey and Kennedy's method. One pass is enough, as every loop has a single entry."""
     for block in blocks[1:]:
+        if len(block.predecessors) == 1:
+            block.dominator = block.predecessors[0]
+            continue
         # With the latest predecessor first, a long run of early returns takes one step each.
         common, *others = [p for p in reversed(block.predecessors) if p.order < block.order]
         for other in others:

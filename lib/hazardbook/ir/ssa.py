@@ -130,15 +130,16 @@ class _Renaming:
 
     def __init__(self, blocks: list[Block], preset: Callable[[str], Form]) -> None:
         self._blocks, self._preset = blocks, preset
-        self._writers: dict[str, Block] = {}  # the first block that writes each register
+        writers: dict[str, Block] = {}  # the first block that writes each register
         # A register with one write needs no phi. Compilers write most registers only once.
-        self._merged: dict[str, list[Block]] = {}
+        merged: dict[str, list[Block]] = {}
         for block in blocks:
             for step in block.instructions:
-                if (name := step.target) in self._writers:
-                    self._merged.setdefault(name, [self._writers[name]]).append(block)
+                if (name := step.target) in writers:
+                    merged.setdefault(name, [writers[name]]).append(block)
                 elif name:
-                    self._writers[name] = block
+                    writers[name] = block
+        self._writers, self._merged = writers, merged
         self._phis = _place_phis(blocks, self._merged)
         self._current = _Definitions(self._unwritten)
         self._read_early: dict[Value, str] = {}
@@ -154,8 +155,10 @@ class _Renaming:
         while stack:
             if isinstance(top := stack.pop(), list):
                 self._current.update(reversed(top))
-            else:
-                stack += self._visit(top), *children.get(top, ())
+                continue
+            if undo := self._visit(top):
+                stack.append(undo)
+            stack += children.get(top, ())
         if self._read_early:
             self._feed_early_reads()
         del self._current  # it refers back to this object, and would keep every node alive
@@ -180,32 +183,39 @@ class _Renaming:
         return node
 
     def _visit(self, block: Block) -> list[tuple[str, Value]]:
-        current, merged, read = self._current, self._merged, self._current.__getitem__
+        current, merged, nodes = self._current, self._merged, block.nodes
         undo = []
-        for name, phi in self._phis.get(block, {}).items():
-            undo.append((name, read(name)))
-            current[name] = phi
-            block.nodes.append(phi)
+        if block in self._phis:
+            for name, phi in self._phis[block].items():
+                undo.append((name, current[name]))
+                current[name] = phi
+                nodes.append(phi)
         for form, target, names, places, line, offset, guard in block.instructions:
-            operands = [*map(read, names)]
+            # This is the checker's busiest loop, and a comprehension would take three times as long.
+            if len(names) == 2:
+                operands = [current[names[0]], current[names[1]]]
+            elif len(names) == 1:
+                operands = [current[names[0]]]
+            else:
+                operands = [*map(current.__getitem__, names)]
             value: Value
             if form.op == "mov" and len(operands) == 1:
                 value = operands[0]  # no new value, so that a phi's equal operands are one node
             else:
-                block.nodes.append(value := Node(form, block, operands, places, line, offset))
+                nodes.append(value := Node(form, block, operands, places, line, offset))
                 if guard:
-                    value.guard = read(guard)
-                if not target or (form.effect and _is_always_kept(value)):
+                    value.guard = current[guard]
+                if not target or (value.effect and _is_always_kept(value)):
                     self._roots.append(value)
             if target in merged:
-                undo.append((target, read(target)))
+                undo.append((target, current[target]))
             current[target] = value
         block.instructions = []
         for successor in block.successors:
             if successor in self._phis:
                 edge = self._edge_index(block, successor)
                 for name, phi in self._phis[successor].items():
-                    phi.operands[edge] = read(name)
+                    phi.operands[edge] = current[name]
         return undo
 
     @staticmethod
@@ -248,16 +258,19 @@ def _remove_dead_code(blocks: list[Block], roots: list[Node]) -> list[Node]:
     while pending:
         user = pending.pop()
         for value in user.operands if user.guard is None else (*user.operands, user.guard):
-            if isinstance(value, Node):
+            if type(value) is Node:
                 if value.rank:
                     value.rank, value.users = 0, [user]
                     pending.append(value)
                 else:
                     value.users.append(user)
-    nodes = []
+    nodes: list[Node] = []
     for block in blocks:
-        block.nodes = [node for node in block.nodes if not node.rank]
-        nodes += block.nodes
-    for rank, node in enumerate(nodes):
-        node.rank = rank
+        first = len(nodes)
+        for node in block.nodes:
+            if not node.rank:
+                node.rank = len(nodes)
+                nodes.append(node)
+        if len(nodes) - first < len(block.nodes):
+            block.nodes = nodes[first:]
     return nodes

@@ -17,6 +17,7 @@ from hazardbook.ir.ssa import Code, Node
 Stop = Node | Block | None  # a barrier, the header that a back edge goes to, or the kernel's end
 Stops = frozenset[Stop]
 END: Stops = frozenset([None])
+NOWHERE: Stops = frozenset()
 MOST_STOPS = 8  # for each block. Keeping them all would take quadratic memory
 
 
@@ -66,17 +67,17 @@ class NextStops:
         for barrier in barriers:
             for loop in barrier.block.loops:
                 self._in_loop.setdefault(loop, []).append(barrier)
-        self._next: dict[Block, Stops] = dict.fromkeys(code.blocks, frozenset())
+        self._next: dict[Block, Stops] = dict.fromkeys(code.blocks, NOWHERE)
+        self._deciding: set[Block] = set()  # all those whose successors may differ in their stops
         self._solve()
 
     def branches(self) -> list[BarrierBranch]:
         """All the branches that decide which barrier comes next, uniform ones included."""
         found: list[BarrierBranch] = []
         for block in self._code.blocks:
-            if len(block.successors) > 1:
+            if block in self._deciding:
                 next_stops = {s: stops for s in block.successors if (stops := self._via(block, s))}
-                if len(next_stops) > 1:
-                    found += self._classify(block.nodes[-1], next_stops)
+                found += self._classify(block.nodes[-1], next_stops)
         return found
 
     def on_possible_paths(
@@ -143,20 +144,24 @@ class NextStops:
         queued = set(pending)
         while pending:
             queued.remove(block := pending.pop())
+            # A trap ends the whole launch, so it leaves no thread waiting.
+            stops = NOWHERE if block.successors or block.traps else END
+            for successor in block.successors:
+                if not stops:
+                    stops = self._via(block, successor)
+                elif (more := self._via(block, successor)) and more != stops:
+                    self._deciding.add(block)
+                    stops |= more
             if block in self._first_barrier:
-                stops: Stops = frozenset([self._first_barrier[block]])
-            elif len(block.successors) == 1:
-                stops = self._via(block, block.successors[0])
-            elif block.successors:
-                stops = frozenset().union(*(self._via(block, s) for s in block.successors))
-                if len(stops) > MOST_STOPS:
-                    stops = frozenset(sorted(stops - END, key=_rank)[:MOST_STOPS]) | (stops & END)
-            else:  # a trap ends the whole launch, so it leaves no thread waiting
-                stops = frozenset() if block.traps else END
+                stops = frozenset([self._first_barrier[block]])
+            elif len(stops) > MOST_STOPS:
+                stops = frozenset(sorted(stops - END, key=_rank)[:MOST_STOPS]) | (stops & END)
             if stops != self._next[block]:
                 self._next[block] = stops
-                pending += [p for p in block.predecessors if p not in queued]
-                queued.update(block.predecessors)
+                for predecessor in block.predecessors:
+                    if predecessor not in queued:
+                        queued.add(predecessor)
+                        pending.append(predecessor)
 
 
 def _rank(stop: Stop) -> int:

@@ -28,9 +28,12 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"\n]*)"')
+# What comes before a statement is space, and before a trap also the addresses of its message.
 _STATEMENT = re.compile(
-    r"(\s*)(?:([\w$%]+\s*:(?!:)|[{}]|\.loc\b[^\n]*)"
-    r"|(?:@\s*(!?\s*[\w$%]+)\s+)?([a-z.][\w.:]*+)([^;]*+);|(\S[^;]*))"
+    r"(\s*+(?:(?:(?:mov|cvta)\.[^;]*+;\s*+){1,8}+(?=trap\b)|))"
+    r"(?:([\w$%]++\s*+:(?!:)|[{}]|\.loc\b[^\n]*+)"
+    r"|(?:@\s*+(!?\s*+[\w$%]++)\s++|)([a-z.][\w.:]*+)([^;]*+);|(\S[^;]*+))",
+    re.ASCII,
 )
 _GENERATED = re.compile(r"_Z[\w$]+|\$str[\w$]*|__unnamed_\d+")
 # The call for a failed assertion. In code that checks its indices, these are half of the text.
@@ -231,20 +234,16 @@ class Body:
         scope, line = _Scope(0, None, set()), self._function.first_line
         places: tuple[Place, ...] = ()
         found = _STATEMENT.findall(self._function.text.rstrip())
-        for number, (space, mark, guard, opcode, operands, stray) in enumerate(found):
-            line += space.count("\n")
+        for number, (before, mark, guard, opcode, operands, stray) in enumerate(found):
+            line += 1 if before == "\n" else before.count("\n")
             if opcode and (opcode[0] != "." or opcode == ".branchtargets"):
                 if scope.parent:
                     scoped.append((len(body), scope))
-                elif opcode in ("trap", FAILED_ASSERTION) and not guard:
-                    settled = scoped[-1][0] + 1 if scoped else 0
-                    while len(body) > settled and body[-1][0].startswith(("mov", "cvta")):
-                        body.pop()  # the addresses of its message
                 body.append((opcode, operands, guard, places, line))
             elif stray:
                 raise NotUnderstood(f"line {line} of its PTX is not an instruction")
-            elif opcode.startswith((".reg", ".param")):
-                for name in _DECLARED.findall(operands):
+            elif opcode:
+                for name in _declared_names(opcode, operands):
                     scope.names.add(name)
                     unique = f"{name}${scope.number}" if scope.parent else name
                     self._declarations[unique] = opcode + operands
@@ -261,7 +260,10 @@ class Body:
                 line += operands.count("\n")
         for index, scope in scoped:  # only now, as a label can be used before it is declared
             opcode, operands, guard, places, line = body[index]
-            operands, guard = NAME.sub(scope.rename, operands), NAME.sub(scope.rename, guard)
+            operands, guard = (
+                NAME.sub(scope.rename, operands),
+                guard and NAME.sub(scope.rename, guard),
+            )
             body[index] = opcode, operands, guard, places, line
         return body
 
@@ -273,6 +275,12 @@ class Body:
         own = (Place(self._function.files[key[0]], key[1]),) if key[1] else ()
         places = self._inlined_at[key] = (*own, *self._inlined_at.get(outer, ()))[:MOST_PLACES]
         return places
+
+
+@lru_cache(maxsize=4096)
+def _declared_names(directive: str, rest: str) -> list[str]:
+    """The registers or parameters that a directive declares."""
+    return _DECLARED.findall(rest) if directive.startswith((".reg", ".param")) else []
 
 
 @lru_cache(maxsize=4096)

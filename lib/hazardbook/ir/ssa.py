@@ -191,7 +191,7 @@ class _Renaming:
                 current[name] = phi
                 nodes.append(phi)
         for form, target, names, places, line, offset, guard in block.instructions:
-            # This is the checker's busiest loop, and a comprehension would take three times as long.
+            # This loop runs for every instruction, and the general form is the slowest.
             if len(names) == 2:
                 operands = [current[names[0]], current[names[1]]]
             elif len(names) == 1:

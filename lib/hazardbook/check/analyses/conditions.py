@@ -85,7 +85,7 @@ class Conditions:
         for holds in (True, False):
             if self._truth(predicate, holds) in facts:
                 return holds
-        if predicate.op in LOGIC:
+        if predicate.op in LOGIC and predicate.operands:
             parts = [self.decide(operand, facts) for operand in predicate.operands]
             if predicate.op == "not":
                 return None if parts[0] is None else not parts[0]
@@ -258,4 +258,5 @@ def _implied(predicate: Value, holds: bool) -> Iterator[tuple[Node, bool]]:
 
 
 def _is_product(node: Node) -> bool:
-    return node.op in ("mul", "mad") and is_integer(node) and "hi" not in node.form.mode
+    is_low = node.op in ("mul", "mad") and "hi" not in node.form.mode
+    return is_low and is_integer(node) and len(node.operands) > 1

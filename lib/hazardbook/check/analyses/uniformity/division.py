@@ -8,6 +8,7 @@ by a variable starts from the divisor's reciprocal in floating point.
 from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import permutations
 
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node, Value, slice_of
@@ -30,7 +31,7 @@ def as_division(node: Node) -> tuple[Value, Value] | None:
 
 def remainders_of(value: Node) -> Iterator[tuple[Node, Value, bool]]:
     """The nodes that are `value % n`, each with its `n`, and True if that is a mask, `n - 1`."""
-    for user in value.users:
+    for user in (user for user in value.users if len(user.operands) == 2):
         if user.op == "rem" and user.operands[0] is value:
             yield user, user.operands[1], False
         elif user.op == "and":
@@ -45,7 +46,7 @@ def remainders_of(value: Node) -> Iterator[tuple[Node, Value, bool]]:
 
 def without_bias(total: Node) -> Value | None:
     """The `a` of a sum that adds something only to a negative `a`, so that a shift rounds to 0."""
-    for a, bias in total.operands, total.operands[::-1]:
+    for a, bias in permutations(total.operands, 2):
         match a, _sign_of(bias):
             case Node(op="part", operands=[whole, 0]), Node(op="part", operands=[same, 1]):
                 return a if whole is same else None
@@ -100,7 +101,7 @@ def _high_product(value: Value, depth: int) -> Node | None:
     """The multiplication whose upper bits the value is made of."""
     if not (isinstance(value, Node) and depth):
         return None
-    if value.op in ("mul", "mad"):
+    if value.op in ("mul", "mad") and len(value.operands) > 1:
         return value if "hi" in value.form.mode or _is_large(value.operands[1]) else None
     if value.op not in ("shr", "add", "sub", "cvt", "part"):
         return None

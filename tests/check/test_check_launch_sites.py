@@ -8,6 +8,7 @@ from check_samples import needs_nvcc, write
 from hazardbook.check import check, workers
 from hazardbook.check.findings import CodeSite, Finding
 from hazardbook.check.inputs.host import sites
+from hazardbook.check.inputs.host.host_view import host_may_differ
 from hazardbook.check.inputs.host.own_code import OwnCode
 from hazardbook.check.judging import Verdict
 from hazardbook.launches import KnownArgument, KnownLaunch, write_launches
@@ -305,3 +306,22 @@ def test_a_run_with_no_site_does_not_know_what_is_launched(cli):
     code = "__global__ void k(int* x) { if (threadIdx.x < 3) __syncthreads(); *x = 1; }"
     [finding] = cli("a.cu", "--arch=sm_90", "--json", a_cu=code).json["findings"]
     assert finding["launched"] is None
+
+
+@pytest.mark.parametrize(
+    ("under_a_test", "later", "differs"),
+    [
+        ("#define B 2", "__global__ void __launch_bounds__(64, B) k() { int a[B]; }", False),
+        ("template <class T> __device__ int lane() { { return 0; } }", "", False),
+        ("", "__device__ int d() {\n#ifdef __CUDA_ARCH__\nreturn 1;\n#endif\n}", False),
+        ("#define B 2", "#define T B * 32\nconst int t = T;", True),
+        ("#define B 2", "#ifdef B\nconst int t = 32;\n#endif", True),
+        ("const int t = 32;", "", True),
+        ('#include "tuned.h"', "", True),
+        ("__host__ __device__ int threads() { return 1; }", "", True),
+        ("__global__ void parent() { k<<<1, 1>>>(); }", "", True),
+    ],
+)
+def test_when_the_host_needs_a_preprocessing_of_its_own(under_a_test, later, differs):
+    header = f"#if __CUDA_ARCH__ >= 800\n{under_a_test}\n#endif\n"
+    assert host_may_differ((f"{later}\nvoid f() {{ {GO} }}", header)) == differs

@@ -45,12 +45,6 @@ class ArchitectureTest(NamedTuple):
         return arch == "sm_90a" if self.kind == ONLY_FOR_SM_90A else arch
 
 
-def names_an_architecture(text: str) -> bool:
-    """Whether source text that has not been preprocessed can differ for the host."""
-    search = NAMES_AN_ARCHITECTURE.search
-    return bool(search(text) and search(without_comments(text)))
-
-
 def architecture_tests(texts: Iterable[str]) -> frozenset[ArchitectureTest]:
     """The tests in source text that has not been preprocessed."""
     tests = set()

@@ -10,13 +10,11 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
-from hazardbook.check.cache import digest
-
-DIRECTIVE = re.compile(rb"#[ \t]*(?:include|import|if\b|elif\b|define)(?:\\\r?\n|.)*")
-WORD = re.compile(r"\w+")
+DIRECTIVE = re.compile(rb"#[ \t]*(?:include|import|if\b|elif\b|define)(?:[^\\\n]+|\\\r?\n|\\)*")
+# Turns all but letters, digits and _ into spaces, which is quicker than finding words by a pattern.
+ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 # The folder of a header whose path does not lead down from the place where it is looked for. The
 # path comes right after "include", or else it is in a macro, and ends as a header's name does.
 OUTWARD = r"""(?:/|[^"<>()\n]*?\.\./)(?:[^"<>()\n]*/)?"""
@@ -57,7 +55,7 @@ class FileSystemView:
         self, files: tuple[str, ...], search_path: Iterable[str], macros: str
     ) -> set[str]:
         """A header's name can be made by a macro, so any word of any directive may be a folder."""
-        words, outward = set(WORD.findall(macros)), set(OUTWARD_PATH.findall(macros))
+        words, outward = _words(os.fsencode(macros)), set(OUTWARD_PATH.findall(macros))
         search_path, beside = list(search_path), set[str]()
         for file in files:
             its_words, its_paths = self._names_in(file)
@@ -70,7 +68,7 @@ class FileSystemView:
         while waiting:
             if (real := self._real(folder := waiting.pop())) not in seen:
                 seen.add(real)
-                named = (n for n in self._listing(folder)[1] if words.issuperset(WORD.findall(n)))
+                named = (n for n in self._listing(folder)[1] if _words(os.fsencode(n)) <= words)
                 waiting += (below := [os.path.join(folder, name) for name in named])
                 folders.update(below)
         return folders | beside
@@ -80,9 +78,14 @@ class FileSystemView:
         return hashlib.sha256(b"\0".join(parts)).digest()
 
 
+def _read(file: str) -> bytes:
+    with open(file, "rb", buffering=0) as opened:
+        return opened.read()
+
+
 def _content(file: str) -> bytes:
     try:
-        return digest(Path(file))
+        return hashlib.sha256(_read(file)).digest()
     except OSError:
         return b""
 
@@ -101,13 +104,20 @@ def _listing(folder: str) -> tuple[bytes, list[str]]:
     return state, [name for name, is_folder, *_ in listed if is_folder and name != ".git"]
 
 
-def _names_in(file: str) -> tuple[set[str], set[str]]:
+def _names_in(file: str) -> tuple[set[bytes], set[str]]:
     """The words in a file's directives, and the folders of the outward paths there."""
     try:
-        directives = os.fsdecode(b"\n".join(DIRECTIVE.findall(Path(file).read_bytes())))
+        directives = b"\n".join(DIRECTIVE.findall(_read(file)))
     except OSError:
         return set(), set()
-    return set(WORD.findall(directives)), set(OUTWARD_PATH.findall(directives))
+    may_lead_out = any(start in directives for start in (b"../", b'"/', b"</", b"(/"))
+    return _words(directives), set(
+        OUTWARD_PATH.findall(os.fsdecode(directives)) if may_lead_out else ()
+    )
+
+
+def _words(text: bytes) -> set[bytes]:
+    return set(text.translate(ONLY_WORDS).split())
 
 
 def _modified(path: str) -> float:

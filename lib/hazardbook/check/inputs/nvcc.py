@@ -17,6 +17,7 @@ import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import IO
 
 from hazardbook import gpu
 from hazardbook.check.cache import CheckCache, own_code
@@ -32,6 +33,8 @@ from hazardbook.gpu.targets import number
 USUAL = "-lineinfo", "-w", "--extended-lambda", "--expt-relaxed-constexpr"
 STUB, PREPROCESSED = "hazardbook.cu", "hazardbook.cup"
 HOST = "host"  # stands for an architecture, to preprocess a file as its host compiler does
+# Where in a macro each token came from is only for messages, and takes a quarter of gcc's time.
+UNTRACKED_MACROS = "-ftrack-macro-expansion=0"
 RIG_HEADERS = str(Path(gpu.__file__).parent)  # the kernels of a chapter include rig.cuh
 # What the host compiler's -v prints: its search path, and then its own settings.
 SEARCH_PATH = re.compile(r"(?s)\A(.*)End of search list\.\n")
@@ -49,6 +52,7 @@ class Nvcc:
     program: str
     archs: tuple[int, ...]
     identity: tuple[str | None, ...]  # all that the PTX depends on, besides the files and flags
+    has_gcc: bool = False  # as its host compiler
 
     @classmethod
     def find(cls) -> "Nvcc | None":
@@ -60,9 +64,8 @@ class Nvcc:
         versions = _says(program, "--version"), _says(host or "gcc", "--version")
         if not (archs and (versions[1] or host)):
             return None
-        return cls(
-            program, tuple(archs), (program, host, *versions, *map(os.environ.get, ENVIRONMENT))
-        )
+        identity = program, host, *versions, *map(os.environ.get, ENVIRONMENT)
+        return cls(program, tuple(archs), identity, "Free Software Foundation" in versions[1])
 
 
 class NvccFile:
@@ -139,10 +142,11 @@ class NvccFile:
             words += _feature_macros(self._nvcc.program, arch)
         words += [*flags.macros, *(word for h in flags.macro_headers for word in ("-imacros", h))]
         words += ["-v", "-MD", "-MF", "read"]
+        words += [UNTRACKED_MACROS] * self._nvcc.has_gcc
         options = "\n".join(re.sub(r"""[\s\\'"]""", r"\\\g<0>", word) for word in words)
         (folder / "options").write_bytes(os.fsencode(options))
-        done = self._run(arch, folder, "-E", "-Xcompiler=@options", STUB)
-        (folder / PREPROCESSED).write_bytes(done.stdout)
+        with (folder / PREPROCESSED).open("wb") as output:
+            done = self._run(arch, folder, "-E", "-Xcompiler=@options", STUB, output=output)
         said = os.fsdecode(done.stderr)
         if (searched := SEARCH_PATH.match(said)) and (folder / "read").exists():
             self._search_path |= {a or b for a, b in SEARCHED.findall(searched[1])}
@@ -151,7 +155,9 @@ class NvccFile:
             self._can_be_kept = False
         error = _complaint(SEARCH_PATH.sub("", said), done.returncode) if done.returncode else ""
         self._can_be_kept &= not error or "#error" in error
-        summary = summarise(done.stdout, self._path, STUB, flags.macros, error)
+        summary = summarise(
+            (folder / PREPROCESSED).read_bytes(), self._path, STUB, flags.macros, error
+        )
         self._folders[arch], self._preprocessed[arch] = folder, summary
 
     def _compile(self, arch: str) -> bytes | str:
@@ -164,7 +170,9 @@ class NvccFile:
             raise CompileError(_complaint(said, done.returncode))
         return _complaint(said, done.returncode)
 
-    def _run(self, arch: str, folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def _run(
+        self, arch: str, folder: Path, *arguments: str, output: IO[bytes] | int = subprocess.PIPE
+    ) -> subprocess.CompletedProcess[bytes]:
         """An architecture that this nvcc does not know is compiled for the nearest that it does."""
         if arch == HOST:
             arch = f"sm_{self.archs[0]}"
@@ -180,7 +188,8 @@ class NvccFile:
             cwd=folder,
             env=env,
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=output,
+            stderr=subprocess.PIPE,
         )
 
 

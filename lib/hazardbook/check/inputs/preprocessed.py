@@ -7,21 +7,22 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from hazardbook.check import paths
 from hazardbook.check.inputs.architecture_tests import (
     ArchitectureTest,
     architecture_tests,
-    names_an_architecture,
 )
 from hazardbook.check.inputs.definitions import KernelDefinition, find_kernels
+from hazardbook.check.inputs.host.host_view import host_may_differ
 from hazardbook.check.inputs.host.own_code import OwnCode
 from hazardbook.check.inputs.source import text_of
 
 LINE_MARKER = re.compile(rb'\n# (\d+) "([^\n]*)"([ \d]*)(?=\n)')
 ENTERS, IS_SYSTEM = b"1", b"3"  # flags of a line marker
-LAUNCHES = re.compile(r"<<\s*<|cudaLaunch|cudaGraphAddKernelNode")
+SPACES = b" \t\n\r\f\v"
 NAMES_CLANG = re.compile(r"\b__(clang|CUDA)__\b")
 
 
@@ -52,26 +53,23 @@ def summarise(
     parts = LINE_MARKER.split(text[after_nvccs_headers:])
     user, system = paths.resolved(source), set[bytes]()
     files: dict[bytes, tuple[str, bool]] = {}
+    real = cache(os.path.realpath)  # there are hundreds of headers, in a few folders
 
     def classified(name: bytes) -> tuple[str, bool]:
         """The file's path, unless it is the toolkit's, and whether it is the user's own."""
-        path = paths.resolved(source.parent / _unescaped(name))
-        if path == user:
-            return str(path), True
-        if (
-            name == stub.encode()
-            or name.startswith(b"<")
-            or (toolkit and path.is_relative_to(toolkit))
-        ):
+        folder, base = os.path.split(os.path.join(source.parent, _unescaped(name)))
+        if (path := os.path.join(real(folder), base)) == str(user):
+            return path, True
+        is_the_toolkits = toolkit and path.startswith(toolkit + os.sep)
+        if name == stub.encode() or name.startswith(b"<") or is_the_toolkits:
             return "", False
-        return str(path), not (name in system or paths.is_library_header(path, user))
+        return path, not (name in system or paths.is_library_header(Path(path), user))
 
-    code, own, in_order = hashlib.sha256(), defaultdict(list), []
+    own, in_order = defaultdict(list), []
     for line, name, flags, chunk in zip(*(parts[n::4] for n in (1, 2, 3, 4)), strict=True):
-        if {ENTERS, IS_SYSTEM} <= set(flags.split()):
-            system.add(name)
-        code.update(b"".join(chunk.split()))
         if name not in files:
+            if {ENTERS, IS_SYSTEM} <= set(flags.split()):
+                system.add(name)
             files[name] = classified(name)
         if files[name][1]:
             own[files[name][0]].append((int(line), chunk))
@@ -82,7 +80,7 @@ def summarise(
     unexpanded = [*macros, *map(text_of, texts)]
     return Preprocessed(
         hashlib.sha256(text).digest(),
-        code.digest(),
+        hashlib.sha256(b"".join(parts[4::4]).translate(None, SPACES)).digest(),
         hashlib.sha256("\n".join(lines).encode()).digest(),
         frozenset(zlib.crc32(line.encode()) for line in lines),
         tuple(path for path, _ in files.values() if path),
@@ -91,8 +89,7 @@ def summarise(
         any(map(NAMES_CLANG.search, unexpanded)),
         error,
         OwnCode.of(in_order),
-        any(map(LAUNCHES.search, (*unexpanded, *texts.values())))
-        and any(map(names_an_architecture, unexpanded)),
+        host_may_differ(tuple(unexpanded)),
     )
 
 

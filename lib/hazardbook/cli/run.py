@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 OF_THE_EMULATION = "seed", "resident_blocks", "shared_fill", "max_instructions"
 OF_THE_COMPILER = "arch", "build", "include", "define", "flags", "ignore_flags", "nvrtc"
-OF_THE_LAUNCH = "kernel", "grid", "block", "shared", "args", "save", "overwrite"
+OF_THE_RECORDING = "launches", "effort"
+OF_THE_LAUNCH = "grid", "block", "shared", "args", "save", "overwrite"
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -55,15 +56,27 @@ def _run(args: argparse.Namespace) -> int:
 def _run_file(emulation: "Emulation", args: argparse.Namespace) -> str | None:
     from hazardbook.check import pyproject
     from hazardbook.cpu.commands import FileLaunch, run_file
+    from hazardbook.cpu.programs import program_in_file
+    from hazardbook.cpu.recorded import run_recorded
     from hazardbook.emulator.threads import Launch, as_shape
 
     if not os.path.exists(args.file):
         raise BadInput(f"there is no file {args.file}")
     if Path(args.file).suffix.lower() not in (".cu", ".cuh", ".ptx") and not args.build:
         raise BadInput(f"{args.file} is not a .cu, .ptx or .py file")
+    settings = pyproject.by_project([args.file], _given(args, OF_THE_COMPILER + OF_THE_RECORDING))[
+        0
+    ][1]
+    stated = _given(args, OF_THE_LAUNCH)
+    if args.launches and stated:
+        raise BadInput(f"--{next(iter(stated))} is for one launch, and not for --launches")
+    if settings.launches and not stated:
+        chosen = program_in_file(Path(args.file), settings, args.kernel)
+        run_recorded(emulation, *chosen, settings.launches, settings.effort)
+        return None
     if not (args.grid and args.block):
-        raise BadInput("a kernel file needs --grid and --block, as in --grid 4 --block 16x16")
-    settings = pyproject.by_project([args.file], _given(args, OF_THE_COMPILER))[0][1]
+        how = "as in --grid 4 --block 16x16, or else --launches"
+        raise BadInput(f"a kernel file needs --grid and --block, {how}")
     launch = Launch(as_shape(args.grid), as_shape(args.block), args.shared or 0)
     asked = FileLaunch(args.kernel, launch, args.args or "", args.save or (), bool(args.overwrite))
     run_file(emulation, Path(args.file), settings, asked)
@@ -73,7 +86,7 @@ def _run_file(emulation: "Emulation", args: argparse.Namespace) -> str | None:
 def _run_script(emulation: "Emulation", args: argparse.Namespace) -> str | None:
     from hazardbook.cpu.commands import run_script
 
-    if unused := _given(args, OF_THE_COMPILER + OF_THE_LAUNCH):
+    if unused := _given(args, (*OF_THE_COMPILER, "kernel", *OF_THE_LAUNCH, *OF_THE_RECORDING)):
         name = next(iter(unused))
         option = {"include": "-I", "define": "-D"}.get(name, f"--{name.replace('_', '-')}")
         raise BadInput(f"{option} is for a kernel file. A script makes its own launches")
@@ -155,6 +168,8 @@ def declare(command: Command) -> None:
         help="the kernel's arguments, as in 'float[64],int[8]=7,uint[8]=random,data.npy,32,0.5'. "
         "Floats start random in [0, 1), and integers at zero",
     )
+    add("--launches", metavar="FILE", help="make the launches that trace --launches recorded")
+    add("--effort", type=int, metavar="N", help="run N times as many of those (default: 1)")
     several("--save", "ARG=FILE", "save a buffer afterwards, by name or position: out=out.npy")
     add("--overwrite", action="store_true", default=None, help="let --save replace a file")
     add(

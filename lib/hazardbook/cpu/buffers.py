@@ -38,6 +38,7 @@ class RequestedBuffer:
         if not isinstance(fill, Path):
             self._array = zeros(math.prod(shape), type.dtype).reshape(shape if size else 0)
         self._type, self._buffer = type, memory.add(self._array.reshape(-1).view(np.uint8))
+        self._memory = memory
         is_zeros = isinstance(fill, int) and fill == 0
         if not (is_zeros or isinstance(fill, Path)):
             self._fill(_elements(fill, type, seed), type)
@@ -55,6 +56,9 @@ class RequestedBuffer:
             self._buffer.fill_lazily(fill_page)
         else:
             fill_page(0, self._buffer.data)
+
+    def free(self) -> None:
+        self._memory.free(self._buffer)
 
     def save(self, path: Path) -> None:
         """NumPy has no bfloat16, so that is saved as float32, which holds every value of it."""

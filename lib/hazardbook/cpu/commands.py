@@ -12,7 +12,7 @@ from hazardbook.cpu.adapters import adapted
 from hazardbook.cpu.buffers import GIB, LARGEST_SAVED, RequestedBuffer
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
 from hazardbook.cpu.parameters import KernelCall
-from hazardbook.cpu.programs import kernel_in_file
+from hazardbook.cpu.programs import program_in_file
 from hazardbook.emulator.threads import Launch
 from hazardbook.errors import BadInput
 from hazardbook.scripts import PythonScript
@@ -48,8 +48,8 @@ def run_file(emulation: Emulation, path: Path, settings: CheckSettings, asked: F
 
     memory = emulation.device.memory
     arguments = [*map(argument, requests)]
-    program, kernel = kernel_in_file(path, settings, asked.kernel)
-    call = KernelCall(emulation, kernel, program.declarations)
+    program, chosen = program_in_file(path, settings, asked.kernel)
+    call = KernelCall(emulation, program.kernel(chosen), program.declarations)
     encoded = call.encoded(arguments)
     by_name = {name: buffers[address] for name, address in call.addresses.items()}
     saved = {file: _to_save(name, by_name, call) for file, name in saves.items()}

@@ -16,24 +16,27 @@ from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu import programs
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
 from hazardbook.cpu.parameters import KernelCall, from_python
-from hazardbook.cpu.programs import ChosenKernel
+from hazardbook.cpu.programs import ChosenProgram
+from hazardbook.cpu.recorded import run_recorded
 from hazardbook.cpu.results import EmulationResult
 from hazardbook.emulator.threads import Launch, as_shape
 from hazardbook.errors import BadInput, CouldNotCheck
 
 MOST_KEPT = 64
-# Kernels with the versions of their files. The one that was used longest ago comes first.
-_compiled: dict[object, tuple[dict[str, object], ChosenKernel]] = {}
+# Programs with the versions of their files. The one that was used longest ago comes first.
+_compiled: dict[object, tuple[dict[str, object], ChosenProgram]] = {}
 
 
 def run(
     source: str | os.PathLike[str],
     *,
-    grid: int | Sequence[int],
-    block: int | Sequence[int],
+    grid: int | Sequence[int] | None = None,
+    block: int | Sequence[int] | None = None,
     args: Sequence[Any] = (),
     kernel: str | None = None,
     shared: int = 0,
+    launches: str | Path | None = None,
+    effort: int = 1,
     arch: str = programs.ARCH,
     include: Sequence[str | Path] = (),
     define: Sequence[str] = (),
@@ -47,16 +50,30 @@ def run(
     the parameters, None is a null pointer, and a tuple is a structure. The launch has passed if
     the result's `errors` is empty. `options` are those of `Emulation`, such as `seed`.
 
+    In place of `grid`, `block`, `shared` and `args`, `launches` can name a file of recorded
+    launches. `effort` multiplies the number of them that are run for each kernel.
+
     Code that does not compile, and a launch or arguments that do not fit it, raise BadInput.
     """
-    emulation, launch = Emulation(**options), Launch(as_shape(grid), as_shape(block), shared)
+    emulation, folders = Emulation(**options), tuple(map(os.path.abspath, _several(include)))
+    how = arch, folders, _several(define), flags, nvrtc
+    if launches is not None:
+        if grid is not None or block is not None or shared or len(args):
+            raise BadInput("give either launches, or a grid, a block and args")
+        effort = CheckSettings(effort=effort).effort
+        run_recorded(emulation, *_current(os.fspath(source), kernel, how), launches, effort)
+        return emulation.result
+    if grid is None or block is None:
+        raise BadInput("give a grid and a block, or else a file of launches")
+    launch = Launch(as_shape(grid), as_shape(block), shared)
     launch.validate()
     if not isinstance(args, list | tuple):
         raise BadInput(f"args must be a list or a tuple, not {type(args).__name__}")
-    folders = tuple(map(os.path.abspath, _several(include)))
-    how = arch, folders, _several(define), flags, nvrtc
-    program, chosen = _current(os.fspath(source), kernel, how)
-    call, arrays = KernelCall(emulation, chosen, program.declarations), [*_arrays(args)]
+    program, name = _current(os.fspath(source), kernel, how)
+    call, arrays = (
+        KernelCall(emulation, program.kernel(name), program.declarations),
+        [*_arrays(args)],
+    )
     with emulation.arrays.lent(arrays) as addresses:
         places = dict(zip(map(id, arrays), addresses, strict=True))
         values = []
@@ -94,7 +111,7 @@ def _argument(value: Any, addresses: dict[int, int]) -> Any:
     return ArrayArgument(addresses[id(value)], value.nbytes, type_of_dtype(value.dtype))
 
 
-def _current(source: str, name: str | None, options: tuple[Any, ...]) -> ChosenKernel:
+def _current(source: str, name: str | None, options: tuple[Any, ...]) -> ChosenProgram:
     """Compiles only for the first such call, and after a file has changed."""
     key = source, name, options, os.getcwd()
     versions, chosen = _compiled.pop(key, ({}, None))
@@ -103,9 +120,9 @@ def _current(source: str, name: str | None, options: tuple[Any, ...]) -> ChosenK
         settings = CheckSettings([arch], False, include, define, flags, nvrtc=["*"] * nvrtc)
         if re.search(r"\n|__global__", source):
             text = KernelText(source, "source", callers())
-            chosen, files = programs.kernel_in_text(text, settings, name), set()
+            chosen, files = programs.program_in_text(text, settings, name), set()
         else:
-            chosen, files = programs.kernel_in_file(Path(source), settings, name), {source}
+            chosen, files = programs.program_in_file(Path(source), settings, name), {source}
         versions = _versions(files | chosen[0].source.included)
     _compiled[key] = versions, chosen
     if len(_compiled) > MOST_KEPT:

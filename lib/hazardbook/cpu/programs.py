@@ -17,6 +17,7 @@ from hazardbook.check.inputs.python.literals import KernelText
 from hazardbook.check.inputs.python.recipes import POINTER_TO_NAMED, naming
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.inputs.targets import read_ptx
+from hazardbook.check.progress import StageProgress
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.declarations import Declarations
 from hazardbook.cpu.emulation import CompiledKernel
@@ -41,6 +42,11 @@ class CompiledProgram:
             f.name: CompiledKernel(self.module, f, source) for f in self.module.kernels
         }
 
+    @property
+    def kernels(self) -> list[CompiledKernel]:
+        """Without the empty kernel that including CUB adds."""
+        return [k for k in self._kernels.values() if not re.match(r"cub::.*EmptyKernel<", k.name)]
+
     def matching(self, name: str) -> list[CompiledKernel]:
         """The kernels of a mangled or a plain name. Its namespaces and <...> may be left out."""
         if name in self._kernels:
@@ -55,8 +61,7 @@ class CompiledProgram:
 
     def kernel(self, name: str | None) -> CompiledKernel:
         """The one kernel of that name, or with no name the program's only kernel."""
-        # Including CUB adds an empty kernel of its own.
-        own = [k for k in self._kernels.values() if not re.match(r"cub::.*EmptyKernel<", k.name)]
+        own = self.kernels
         found, file = own if name is None else self.matching(name), self.source.name
         if len(found) == 1:
             return found[0]
@@ -79,7 +84,8 @@ class CompiledProgram:
         return self.module.initial_value(POINTER_TO_NAMED.format(index)).relocations[0].name
 
 
-ChosenKernel = tuple[CompiledProgram, CompiledKernel]
+# A program, and the name by which it knows the kernel that was asked for.
+ChosenProgram = tuple[CompiledProgram, str | None]
 
 
 def _bare(name: str) -> str:
@@ -118,11 +124,10 @@ def _temporary_source(text: str) -> Iterator[Path]:
         yield path
 
 
-def kernel_in_file(path: Path, settings: CheckSettings, name: str | None) -> ChosenKernel:
+def program_in_file(path: Path, settings: CheckSettings, name: str | None) -> ChosenProgram:
     """Compiles a .cu or .ptx file as `check` does."""
     if path.suffix.lower() == ".ptx":
-        program = compiled_ptx(path)
-        return program, program.kernel(name)
+        return compiled_ptx(path), name
 
     def compiled(appended: str) -> CompiledProgram:
         if not appended:
@@ -135,14 +140,14 @@ def kernel_in_file(path: Path, settings: CheckSettings, name: str | None) -> Cho
         program.source.name = str(path)
         return program
 
-    return _chosen(compiled, name)
+    with StageProgress("compiling", 1, "file"):
+        return _chosen(compiled, name)
 
 
-def kernel_in_text(code: KernelText, settings: CheckSettings, name: str | None) -> ChosenKernel:
+def program_in_text(code: KernelText, settings: CheckSettings, name: str | None) -> ChosenProgram:
     """The same for a text of CUDA C++ or PTX."""
     if re.search(r"(?m)^\s*\.version\s+\d", code.text):
-        program = CompiledProgram(replace(code.source, has_lines=True), code.text)
-        return program, program.kernel(name)
+        return CompiledProgram(replace(code.source, has_lines=True), code.text), name
     return _chosen(partial(compiled_text, code, settings), name)
 
 
@@ -165,11 +170,11 @@ def compiled_text(code: KernelText, settings: CheckSettings, appended: str = "")
         return with_declarations(partial(read, path))
 
 
-def _chosen(compiled: Callable[[str], CompiledProgram], name: str | None) -> ChosenKernel:
+def _chosen(compiled: Callable[[str], CompiledProgram], name: str | None) -> ChosenProgram:
     """`compiled` puts some code after the source. That instantiates a template, if need be."""
     program = compiled("")
     if not name or "<" not in name or program.matching(name):
-        return program, program.kernel(name)
+        return program, name
     try:
         program = compiled(naming([name]))
     except CompileError as error:
@@ -178,4 +183,4 @@ def _chosen(compiled: Callable[[str], CompiledProgram], name: str | None) -> Cho
         raise BadInput(
             f"{where}, and it cannot be instantiated: {said[1] if said else error}"
         ) from None
-    return program, program.kernel(program.symbol_of_expression(0))
+    return program, program.symbol_of_expression(0)

@@ -127,6 +127,9 @@ BY_ITSELF = """extern "C" __global__ void by_itself(int* x, int n) {
 }"""
 UNFINISHED = """extern "C" __global__ void unfinished(int* x) { x[SIZE(x)] = 1; }"""
 """extern "C" __global__ void commented_out(int* x) { oops }"""
+
+def given(code):
+    return cp.RawKernel(code, "from_elsewhere")
 '''
 TAIL = """extern "C" __global__ void tail(int* x, int n) {
   for (int i = threadIdx.x; i < n; i += 256) __syncthreads();
@@ -157,12 +160,13 @@ def tuned(Table, Rows, Out, n, eps, BLOCK: tl.constexpr, SHIFT: tl.constexpr):
         value += eps
     tl.store(Out + offsets, value, mask=offsets < n)
 
+ASM = tl.constexpr("{.reg .pred p; setp.lt.u32 p,$1,32; @p bar.sync 0; bar.sync 0; mov.u32 $0,0;}")
+
 @triton.jit
 def launched(x_ptr, bias_ptr, BLOCK: tl.constexpr):
     tl.store(x_ptr + tl.arange(0, BLOCK), 1)
-    tl.inline_asm_elementwise(  # error: launched
-        "{ .reg .pred p; setp.lt.u32 p, $1, 32; @p bar.sync 0; bar.sync 0; mov.u32 $0, 0; }",
-        "=r,r", [tl.arange(0, BLOCK)], tl.int32, False, 1)
+    numbers = tl.arange(0, BLOCK)
+    tl.inline_asm_elementwise(ASM, "=r,r", [numbers], tl.int32, False, 1)  # error: launched
 
 @triton.jit
 def described(descriptor):
@@ -197,14 +201,14 @@ def skipped(result):
 def numba(tmp_path_factory):
     folder = tmp_path_factory.mktemp("numba")
     files = {"pkg/__init__.py": "", "pkg/sizes.py": SIZES, "pkg/ops/kernels.py": NUMBA}
-    stated = "stated(x=float16[::1], h=float16)"
+    stated = "stated(x=float16[::1], h=float16)", "misspelt(int32)"
     return folder, checked(folder, files, "pkg/ops/kernels.py", signature=stated)
 
 
 def test_numba_kernels_are_found_with_and_without_signatures(numba):
     _, result = numba
     assert errors(result, "pkg/ops/kernels.py") == marked(NUMBA)
-    assert (result.kernels, len(result.skipped)) == (9, 3)  # one kernel has two signatures
+    assert (result.kernels, len(result.skipped)) == (8, 3)
     assert "reads s[63] at" in str(result) and "__syncthreads" not in str(result)
 
 
@@ -216,6 +220,7 @@ def test_the_report_says_what_was_imported_and_guessed(numba):
         "no_types(table=float32[:, ::1], index=int32[::1], scale=float64, n=int64, "
         "states=xoroshiro128p_type[::1])"
     ) in said
+    assert "the signature pattern 'misspelt' matches no kernel" in said
     assert "with_types" not in said and "stated" not in said
 
 
@@ -236,7 +241,7 @@ def test_cupy_kernels_are_reported_at_the_lines_of_their_strings(tmp_path):
     assert errors(result, "raw.py") == marked(CUPY) and errors(result, "tail.cu") == {("tail", 2)}
     assert [each.kernel for each in result.suppressed] == ["by_itself"]
     reasons = skipped(result)
-    assert reasons.keys() == {"unused<...>", "unfinished"} and result.kernels == 7
+    assert reasons.keys() == {"unused<...>", "unfinished", "from_elsewhere"} and result.kernels == 8
     assert 'raw.py(38): error: identifier "SIZE" is undefined' in reasons["unfinished"]
     said = "\n".join(result.notices)
     assert "raw.py:16: the kernel that cupy.ElementwiseKernel writes is not checked" in said
@@ -248,8 +253,7 @@ def test_triton_kernels_take_their_constexprs_from_launches_and_configurations(t
     result = checked(tmp_path, {"ops.py": TRITON}, "ops.py", cache=False)
     assert errors(result, "ops.py") == marked(TRITON)
     assert "--signature 'described(descriptor=" in skipped(result)["described"]
-    # Two configurations pass the assertion, and the first of them gets both values of the flag.
-    assert (result.kernels, len(result.skipped)) == (5, 1)
+    assert (result.kernels, len(result.skipped)) == (3, 1)
     said = "\n".join(result.notices)
     guess = "tuned(Table=*fp32, Rows=*i32, Out=*fp32, n=i32, eps=fp32, SHIFT=True)"
     assert f"'{guess}'; also with SHIFT=False" in said and "'launched(x_ptr=*fp32)'" in said

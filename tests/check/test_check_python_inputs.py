@@ -140,6 +140,7 @@ def test_a_launch_is_read_only_as_far_as_it_is_constant(tmp_path, code, launches
         ("a[int(b[i])] = 1", (1, 1), ""),
         ("i = cuda.threadIdx.x; a[0] = i < b", (1, 0), "b"),
         ("p = b * 4 + a + j; p += b; tl.store(p[:, None], 1)", (1, 0), "b"),
+        ("y = tl.load(a) + b; z = y.dtype", (1, 0), ""),
         ("tl.atomic_cas(a, 0, 1); tl.load(tl.make_block_ptr(base=b))", (1, 1), "a"),
     ],
 )

@@ -21,6 +21,7 @@ from hazardbook.check.findings import (
     gravest_first,
     launched_first,
 )
+from hazardbook.check.inputs.python.signatures import StatedSignature
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.judging import NotUnderstood, Verdict
 from hazardbook.check.names import readable, short
@@ -108,8 +109,9 @@ class ResultBuilder:
             self._accept_other_cards()
             self._accept_max_skipped()
         result.notices = list(dict.fromkeys([*result.notices, *self._lines.notices]))
-        for setting in ("grid", "block", "shared", "exclude-kernels"):
-            for pattern in getattr(self._settings, setting.replace("-", "_")):
+        for setting in ("grid", "block", "shared", "exclude-kernels", "signature"):
+            for stated in getattr(self._settings, setting.replace("-", "_")):
+                pattern = StatedSignature.of(stated).pattern if setting == "signature" else stated
                 if self._names and not any(fnmatchcase(name, pattern) for name in self._names):
                     result.notices.append(f"the {setting} pattern {pattern!r} matches no kernel")
         return result
@@ -146,7 +148,9 @@ class ResultBuilder:
                 namesakes = seen[kernel.symbol, module.arch]
                 if kernel not in namesakes and source.wants(kernel.symbol, kernel.name):
                     # An instantiation is one kernel, even if its code varies from file to file.
-                    build = len(namesakes) if kernel.name.endswith(">") else 0
+                    # So is a Python function, whatever types it is compiled for.
+                    is_one = kernel.name.endswith(">") or kernel.symbol in source.parameters
+                    build = len(namesakes) if is_one else 0
                     named[kernel.name][module.arch, build].append(kernel)
                     namesakes.add(kernel)
         return named

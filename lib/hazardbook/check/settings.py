@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hazardbook.check import paths
+from hazardbook.check.inputs.python.signatures import StatedSignature
 from hazardbook.check.judging import RULES, Shape
 from hazardbook.check.launches.stated_arguments import StatedArgument, stated_arguments
 from hazardbook.emulator.threads import LARGEST_BLOCK, LARGEST_GRID, MOST_THREADS
@@ -73,6 +74,8 @@ class CheckSettings:
         for rule in (*self.select, *self.ignore):
             if rule not in RULES:
                 raise BadInput(f"there is no rule {rule!r}; the rules are {', '.join(RULES)}")
+        for signature in self.signature:
+            StatedSignature.of(signature)
         if not self.rules:
             raise BadInput("every selected rule is ignored")
         if not re.fullmatch(r"\d{1,9}|\d{1,3}(\.\d+)?%", str(self.max_skipped or 0)):

@@ -1,7 +1,5 @@
 """Reading what a Python program passes to `check`, if it is no path: a kernel, or its text."""
 
-import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,15 +16,7 @@ from hazardbook.check.inputs.python.signatures import KernelBuilds, StatedSignat
 from hazardbook.check.inputs.source import LARGEST_PTX, DeviceCode, Source, refuse_over
 from hazardbook.errors import BadInput
 
-ONLY_IN_CODE = re.compile(r"\n|__global__\s|\.version\s+\d")
 KINDS = "a path, the text of PTX or CUDA C++, or a kernel of Numba, CuPy or Triton"
-
-
-def is_text(target: Any) -> bool:
-    """Whether it is code, and not the name of a file."""
-    if isinstance(target, str):
-        return bool(ONLY_IN_CODE.search(target)) and not os.path.exists(target)
-    return isinstance(target, bytes)
 
 
 def read(target: Any, signature: Any, label: str, context: ReadContext) -> list[Source]:

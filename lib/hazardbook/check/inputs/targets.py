@@ -1,6 +1,7 @@
 """Reading all that the user named, on all cores: paths, texts and kernel objects."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -11,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from hazardbook.check import names, paths
-from hazardbook.check.inputs import kinds, live, machine_code
+from hazardbook.check.inputs import kinds, machine_code
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import FileFinder, InputFile
 from hazardbook.check.inputs.flags import Flags
@@ -21,6 +22,8 @@ from hazardbook.check.progress import StageProgress
 from hazardbook.check.settings import CheckSettings
 from hazardbook.check.workers import InternalFailure
 from hazardbook.errors import BadInput, CouldNotCheck
+
+ONLY_IN_CODE = re.compile(r"\n|__global__\s|\.version\s+\d")
 
 
 def read_ptx(
@@ -53,7 +56,9 @@ def read_targets(
     files: dict[int, list[InputFile]] = {}
     sources: dict[int, list[Source]] = {}
     for index, target in enumerate(targets):
-        if not isinstance(target, str | os.PathLike) or live.is_text(target):
+        if not _is_a_path(target):
+            from hazardbook.check.inputs import live  # which the command never needs
+
             label = f" {index + 1}" * (len(targets) > 1)
             its = live.read(target, signature, label, context)
             sources[index] = machine_code.as_asked(its, context)
@@ -87,6 +92,12 @@ def read_targets(
         else:
             context.notices += notices
     return [sources[index] for index in range(len(targets))]
+
+
+def _is_a_path(target: Any) -> bool:
+    if isinstance(target, str):
+        return not ONLY_IN_CODE.search(target) or os.path.exists(target)
+    return isinstance(target, os.PathLike)
 
 
 def _passed_over(files: list[Path]) -> Iterator[str]:

@@ -18,7 +18,6 @@ from tempfile import TemporaryDirectory
 from hazardbook.check import paths
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.python.importing import ENVIRONMENT
-from hazardbook.check.inputs.python.signatures import StatedSignature
 from hazardbook.check.inputs.python.syntax import PythonFile
 from hazardbook.check.inputs.source import Source, text_of
 from hazardbook.errors import BadInput, CouldNotCheck
@@ -34,9 +33,7 @@ def read(path: Path, context: ReadContext) -> Source:
     name, settings = str(path), context.settings
     if path.name == "setup.py":
         raise BadInput(FOR_A_BUILD.format(name))
-    for signature in settings.signature:  # so that a bad one is refused before anything is run
-        StatedSignature.of(signature)
-    PythonFile(whole := paths.resolved(path), name)
+    PythonFile(whole := paths.resolved(path), name)  # a syntax error needs no process
     with TemporaryDirectory(dir=context.scratch) as folder:
         exchange, log = Path(folder, "exchange"), Path(folder, "log")
         exchange.write_bytes(

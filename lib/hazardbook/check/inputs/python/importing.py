@@ -14,7 +14,7 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from copy import copy
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
+from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -64,7 +64,7 @@ class FailedStatement(NamedTuple):
         return f"{paths.shown(self.file)}:{self.statement.lineno} {what}"
 
 
-class TolerantImport(MetaPathFinder, Loader):
+class TolerantImport(MetaPathFinder):
     """Imports one file. As a finder, it also loads the other modules of the same project."""
 
     def __init__(self, file: PythonFile) -> None:
@@ -88,10 +88,10 @@ class TolerantImport(MetaPathFinder, Loader):
         if module and getattr(module, "__file__", None) == str(path):
             return module
         name += "_" * bool(module)  # a file such as random.py must not replace that module
-        spec = spec_from_file_location(name, path, loader=self, submodule_search_locations=None)
+        spec = spec_from_file_location(name, path, loader=_Loader(name, str(path), self))
         assert spec
         sys.modules[name] = module = module_from_spec(spec)
-        self.exec_module(module)
+        self.execute(module)
         return module
 
     def cause_of(self, code: ast.AST) -> FailedStatement | None:
@@ -112,11 +112,11 @@ class TolerantImport(MetaPathFinder, Loader):
     ) -> ModuleSpec | None:
         spec = None if name in sys.builtin_module_names else PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, SourceFileLoader) and self._is_own(spec.loader.path):
-            spec.loader = self
+            spec.loader = _Loader(name, spec.loader.path, self)
             return spec
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def execute(self, module: ModuleType) -> None:
         path = Path(module.__file__ or "")
         try:
             file = self.file if path == self.file.path else PythonFile(path, paths.shown(path))
@@ -149,6 +149,17 @@ class TolerantImport(MetaPathFinder, Loader):
         return path.is_relative_to(self._project)
 
 
+class _Loader(SourceFileLoader):
+    """Python's own loader in all else, so that a module can still read its package's files."""
+
+    def __init__(self, name: str, path: str, importer: TolerantImport) -> None:
+        super().__init__(name, path)
+        self._importer = importer
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._importer.execute(module)
+
+
 def one_line(error: BaseException, message: str = "") -> str:
     """The error's type, and the first line of its message or of this one."""
     said = next(filter(str.strip, (message or str(error)).splitlines()), "").strip().rstrip(".:")
@@ -161,11 +172,11 @@ def _is_a_project(folder: Path) -> bool:
 
 def _outermost_package(file: PythonFile) -> Path | None:
     """A package need not have an __init__.py, so the file's relative imports count too."""
-    levels = [node.level for node in file.nodes if isinstance(node, ast.ImportFrom)]
+    dots = max((node.level for node in file.nodes if isinstance(node, ast.ImportFrom)), default=0)
     outermost = None
     for level, folder in enumerate(file.path.parents, 1):
         is_marked = os.path.isfile(folder / "__init__.py")
-        if folder.name and (is_marked or level <= max(levels, default=0)):
+        if folder.name and "." not in folder.name and (is_marked or level <= dots):
             outermost = folder
         elif not folder.name.isidentifier() or _is_a_project(folder):
             break

@@ -61,7 +61,8 @@ class LaunchReader:
             launch, indexed = self._at(use), self._file.parents[use]
             if isinstance(indexed, ast.Subscript) and indexed.value is use:
                 launch = launch._replace(brackets=(UNKNOWN,))
-                if self._times_set[name] == 1:  # otherwise it may be another kernel's
+                # Otherwise it may be the launch of another kernel.
+                if self._times_set[name] == 1 and isinstance(use, ast.Name):
                     launch = launch._replace(brackets=self._items(indexed.slice))
                     launch = self._with_arguments(launch, indexed)
             launches.append(launch)
@@ -83,10 +84,11 @@ class LaunchReader:
     def _at(self, use: ast.expr) -> PythonLaunch:
         return PythonLaunch(f"{self._file.path.name}:{use.lineno}", (), {})
 
-    def _uses(self, name: str) -> Iterator[ast.Name]:
+    def _uses(self, name: str) -> Iterator[ast.expr]:
+        """A kernel that is defined in a class is used as an attribute."""
         for node in self._file.nodes:
-            if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load):
-                yield node
+            if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+                yield from [node] * (name == (node.id if isinstance(node, ast.Name) else node.attr))
 
     def _with_arguments(self, launch: PythonLaunch, called: ast.expr) -> PythonLaunch:
         call = self._file.parents[called]

@@ -58,7 +58,7 @@ def record_kernels(stack: ExitStack, arch: str, made: dict[Any, list[Any]]) -> N
     replacements: dict[str, Any] = {
         "__init__": recorded,
         "compile": lambda kernel, signature: made[kernel].append(signature),
-        "disable_compile": lambda kernel: kernel.signatures and disable_compile(kernel),
+        "disable_compile": lambda kernel, *to: kernel.signatures and disable_compile(kernel, *to),
     }
     stack.enter_context(patch.multiple(dispatcher, **replacements))
 

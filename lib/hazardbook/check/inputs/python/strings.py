@@ -47,28 +47,25 @@ class StringKernels:
                     self._values.value(call)
                 except UnknownValue as value:
                     unknown[call] = str(self._importer.cause_of(call) or value.reason)
-        for recipe in dict.fromkeys(recipe for recipe, by in made if by == str(file.path)):
+        own = (r for r, by in made if str(file.path) in (by, *(each.file for each in r.near[:1])))
+        for recipe in dict.fromkeys(own):
             self._add(recipe)
         others = [string for string in file.kernel_strings if not self._is_compiled(string)]
         for string in others:
             self._add_as_written(string)
         for call, why in unknown.items():
             what = f"the {file.full_name(call).rpartition('.')[2]}"
-            if others:  # they are probably what it is given
+            name = _name_given(call)
+            is_missing = name and name not in {*source.compiled, *source.unread}
+            if others and not is_missing:  # they are probably what it is given
                 where = f"{file.name}:{call.lineno}"
                 source.notices.append(f"{where}: {what} was not made, because {why}")
             else:
-                source.unread.setdefault(self._name_for(call) or what, why)
+                # A pattern or a baseline needs a name that lasts, which a line's number is not.
+                functions = (f.name for f in file.ancestors(call) if isinstance(f, ast.FunctionDef))
+                source.unread.setdefault(name or next(functions, what), why)
         source.unread |= cupy.uninstantiated(source)
         source.defined.clear()  # their lines are those of the strings, and not of the file
-
-    def _name_for(self, call: ast.Call) -> str:
-        """A name that a pattern or a baseline can know it by: its own, or else its function's."""
-        for node in (*call.args[1:2], *(k.value for k in call.keywords if k.arg == "name")):
-            if isinstance(node, ast.Constant):
-                return str(node.value)
-        functions = (f for f in self._file.ancestors(call) if isinstance(f, ast.FunctionDef))
-        return next((function.name for function in functions), "")
 
     def _is_compiled(self, string: ast.expr) -> bool:
         """Whether some text that has been compiled has the heads of this string's kernels."""
@@ -90,10 +87,8 @@ class StringKernels:
         code = as_written(string)
         for node in (string, *([statement.value] if isinstance(statement, ast.Assign) else ())):
             with suppress(UnknownValue):
-                if isinstance(value := self._values.value(node), str) and KERNEL_IN_CPP.search(
-                    value
-                ):
-                    code = value
+                value = self._values.value(node)
+                code = value if isinstance(value, str) and KERNEL_IN_CPP.search(value) else code
         near = [Place(str(self._file.path), string.end_lineno or 0)]
         advice = f"If it only lacks macros, pass -D. Otherwise, {MAKE_IT}"
         if self._add(ModuleRecipe(code, near=near), advice):
@@ -136,6 +131,12 @@ class StringKernels:
         source.included |= {file for file in part.included if Path(file).is_file()}
         source.defined += part.defined
         return True
+
+
+def _name_given(call: ast.Call) -> str:
+    """The name that a call of RawKernel gives, if it is written there."""
+    given = *call.args[1:2], *(each.value for each in call.keywords if each.arg == "name")
+    return next((str(node.value) for node in given if isinstance(node, ast.Constant)), "")
 
 
 def _kernel_names(code: str) -> Sequence[str]:

@@ -33,6 +33,7 @@ SIDE = 32
 FEW = 2  # stages of a pipeline, or passes of a loop that is unrolled
 USUAL_WARPS = 4
 NAME_OF_A_FLOAT = re.compile(r"(?i)(^|_)(eps(ilon)?|\w*scale|alpha|beta\d?|lr|p|temperature)(_|$)")
+NAME_OF_INDICES = re.compile(r"(?i)(^|_)(idx|index|indices|ids|offsets|seqlens)(_|$)")
 ALIGNED = [["tt.divisibility", 16]]  # as Triton marks the pointer to a tensor that is no slice
 Settings = dict[str, Any]  # for each parameter a type or a value, and for each option a value
 
@@ -229,7 +230,9 @@ class _Guesser:
     def _type(self, name: str, element: str) -> str:
         is_integer = name in self._uses.integers
         if self._uses.dimensions[name] or re.search(r"(?i)(^|_)ptr$", name):
-            return "*i32" if is_integer else f"*{element}"
+            if name in self._uses.addresses:
+                return "*i64"
+            return "*i32" if is_integer or NAME_OF_INDICES.search(name) else f"*{element}"
         return "fp32" if NAME_OF_A_FLOAT.search(name) and not is_integer else "i32"
 
     def _values(self, parameter: Any, size: int) -> list[Any]:
@@ -244,7 +247,8 @@ class _Guesser:
         if name in uses.integers:
             return default or [size]
         if choices := [*uses.compared_with[name]]:
-            return list(dict.fromkeys([*default, *choices]))
+            other = "other" if isinstance(choices[0], str) else size  # for the last `else`
+            return list(dict.fromkeys([*default, *choices, other]))
         return default or [0.5 if NAME_OF_A_FLOAT.search(name) else size]
 
 

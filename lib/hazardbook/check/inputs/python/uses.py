@@ -12,7 +12,7 @@ from types import FunctionType
 
 from hazardbook.check.inputs.python.syntax import definition_of
 
-MOST_DIMENSIONS = 8
+MOST_DIMENSIONS, DEEPEST_ASSIGNMENT = 8, 8  # since a variable can be set from itself
 BITWISE = ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift
 POSITION = re.compile(
     r"\b((thread|block)Idx|(block|grid)Dim|grid|gridsize|laneid|shape|size|len)\b"
@@ -24,6 +24,8 @@ KEEP_THE_TYPE = {"min", "max", "abs", "minimum", "maximum", "multiple_of", "max_
 TAKE_A_POINTER = re.compile(r"load|store|atomic_\w+|make_block_ptr|make_tensor_descriptor")
 MAKE_TILES = {"dot", "expand_dims", "make_block_ptr", "make_tensor_descriptor", "reshape"}
 ON_INTEGERS = re.compile(r"(atomic_)?(cas|compare_and_swap|and_?|or_?|xor|inc|dec)")
+# The sets of `ParameterUses` in which an argument takes the place of the parameter.
+PASSED_ON = "addresses", "complex", "conditions", "dtypes", "random_states", "sizes", "unrolled"
 NAME_OF_A_POINTER = re.compile(r"ptrs?(\b|_)", re.IGNORECASE)
 
 
@@ -33,6 +35,7 @@ class ParameterUses:
     def __init__(self, function: FunctionType, callers: tuple[FunctionType, ...] = ()) -> None:
         self.dimensions = Counter[str]()  # a pointer has one
         self.integers = set[str]()  # of an array, this speaks of its elements
+        self.addresses = set[str]()  # the pointers to integers that are cast to pointers
         self.complex = set[str]()
         self.random_states = set[str]()
         self.conditions = set[str]()
@@ -41,7 +44,11 @@ class ParameterUses:
         self.unrolled = set[str]()  # the bounds of such loops
         self.compared_with = defaultdict[str, dict[object, None]](dict)
         self.multiplies_matrices = self.has_tiles = False
-        self._function, self._callers = function, (*callers, function)
+        self._callers = *callers, function
+        self._outer_variables = {
+            **function.__globals__,
+            **inspect.getclosurevars(function).nonlocals,
+        }
         self._callees: dict[FunctionType, ParameterUses] = {}
         self._nodes = [n for line in definition_of(function).body for n in ast.walk(line)]
         self._assigned = {
@@ -58,10 +65,6 @@ class ParameterUses:
 
     def _visit(self, node: ast.AST) -> None:
         match node:
-            case ast.Assign(
-                targets=[ast.Tuple(elts=sizes)], value=ast.Attribute(attr="shape") as of
-            ):
-                self._demand(of.value, len(sizes))
             case ast.Assign(targets=targets, value=value):
                 for target in targets:
                     self._assign(target, value)
@@ -72,10 +75,14 @@ class ParameterUses:
                 self._demand(items, self.dimensions[name] + 1, name in self.integers)
             case ast.Subscript():
                 self._demand(node)
+            case ast.Attribute(
+                ast.Name(id=name) | ast.Subscript(ast.Name(id=name)), "real" | "imag"
+            ):
+                self.complex.add(name)
+            # Triton's computed values have these attributes too, and are not pointers.
             case ast.Attribute(value=array, attr="shape" | "size" | "ndim" | "dtype" | "strides"):
-                self._demand(array, 1)
-            case ast.Attribute(value=ast.Name(id=name) | ast.Subscript(ast.Name(id=name))):
-                self.complex |= {name} if node.attr in ("real", "imag") else set()
+                if not isinstance(self._value_of(array), ast.BinOp | ast.Call):
+                    self._demand(array, 1)
             case ast.BinOp(left=left, op=op, right=right) if isinstance(op, BITWISE):
                 self._demand(left, 0, True)
                 self._demand(right, 0, True)
@@ -92,9 +99,12 @@ class ParameterUses:
         match target, value:
             case ast.Name(id=name), _:
                 self._demand(value, self.dimensions[name], name in self.integers)
-                self.complex |= (
-                    _names(getattr(value, "value", value)) if name in self.complex else set()
-                )
+                if name in self.complex:
+                    self.complex |= _names(
+                        value.value if isinstance(value, ast.Subscript) else value
+                    )
+            case ast.Tuple(elts=sizes), ast.Attribute(value=array, attr="shape"):
+                self._demand(array, len(sizes))
             case ast.Tuple(elts=targets), ast.Tuple(elts=values):
                 for pair in zip(targets, values, strict=False):
                     self._assign(*pair)
@@ -146,9 +156,13 @@ class ParameterUses:
         name = term.id if isinstance(term, ast.Name) else ""
         return bool(NAME_OF_A_POINTER.search(name)), bool(name) or isinstance(term, ast.Call)
 
+    def _value_of(self, node: ast.expr) -> ast.expr:
+        """For a variable, what was last assigned to it."""
+        return self._assigned.get(node.id, node) if isinstance(node, ast.Name) else node
+
     def _length(self, index: ast.expr) -> int:
         """How many indices this is. `cuda.grid(2)` gives two."""
-        match self._assigned.get(index.id, index) if isinstance(index, ast.Name) else index:
+        match self._value_of(index):
             case ast.Tuple(elts=items):
                 return len(items)
             case ast.Call(args=[ast.Constant(int(axes))]) as call if _last_name(call) == "grid":
@@ -170,10 +184,9 @@ class ParameterUses:
         """Whether it is surely an integer, as an index or a thread's number is."""
         match node:
             case ast.Name(id=name):
-                value = self._assigned.get(name) if depth < MOST_DIMENSIONS else None
-                return name in self.integers or bool(
-                    value and self._is_a_position(value, depth + 1)
-                )
+                is_set = name in self._assigned and depth < DEEPEST_ASSIGNMENT
+                is_computed = is_set and self._is_a_position(self._assigned[name], depth + 1)
+                return is_computed or name in self.integers
             case ast.BinOp(left=left, op=op, right=right) if not isinstance(op, ast.Div):
                 sides = [side for side in (left, right) if not _is_a_whole_number(side)]
                 return all(self._is_a_position(side, depth) for side in sides)
@@ -186,6 +199,11 @@ class ParameterUses:
         named = {each.arg: each.value for each in call.keywords if each.arg}
         first = next(iter(call.args), named.get("pointer") or named.get("base"))
         self.multiplies_matrices |= name == "dot"
+        match call.func, first:
+            case ast.Attribute(value=address, attr="to"), ast.Call() as type:
+                if _last_name(type) == "pointer_type":
+                    self.addresses |= _names(*ast.walk(address))
+                    self._demand(address, 0, True)
         self.has_tiles |= name in MAKE_TILES
         self.sizes |= _names(*call.args) if name == "arange" else set()
         self.unrolled |= _names(*call.args[:2]) if name == "static_range" else set()
@@ -206,10 +224,8 @@ class ParameterUses:
 
     def _function_called(self, call: ast.Call) -> FunctionType | None:
         """The device function that is called, if it is the user's."""
-        function, (start, *path) = self._function, ast.unparse(call.func).split(".")
-        found = inspect.getclosurevars(function).nonlocals.get(
-            start, function.__globals__.get(start)
-        )
+        start, *path = ast.unparse(call.func).split(".")
+        found = self._outer_variables.get(start)
         for name in path:
             found = getattr(found, name, None) if inspect.ismodule(found) else None
         inner = getattr(found, "py_func", None) or getattr(found, "fn", None)
@@ -230,14 +246,7 @@ class ParameterUses:
             self._demand(argument, its.dimensions[parameter], parameter in its.integers)
             for name in _names(argument):
                 self.compared_with[name] |= its.compared_with[parameter]
-                for kind in (
-                    "complex",
-                    "random_states",
-                    "conditions",
-                    "dtypes",
-                    "sizes",
-                    "unrolled",
-                ):
+                for kind in PASSED_ON:
                     vars(self)[kind] |= {name} if parameter in vars(its)[kind] else set()
 
 

@@ -8,7 +8,7 @@ import pytest
 from tma_samples import BYTES, GOOD, OTHER, REPORTED, cutlass, gdb, read, reading
 
 from hazardbook.errors import BadInput
-from hazardbook.tma import sightings
+from hazardbook.tma import collecting
 
 HASHES = [random.Random(size).randbytes(size).hex() + "\n" for size in (20, 32, 48, 64, 128, 256)]
 
@@ -98,6 +98,6 @@ def test_an_array_may_be_longer_than_a_block():
 
 
 def test_too_many_descriptors_are_refused(monkeypatch):
-    monkeypatch.setattr(sightings, "MAX_DISTINCT", 1)
+    monkeypatch.setattr(collecting, "MAX_DISTINCT", 1)
     with pytest.raises(BadInput, match="split the file"):
         read(cutlass(), cutlass(OTHER))

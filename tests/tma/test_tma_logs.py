@@ -6,6 +6,7 @@ import random
 import re
 
 import pytest
+from interleaved_logs import is_part_of
 from tma_samples import (
     GOOD,
     OTHER,
@@ -31,14 +32,6 @@ def codes(*parts):
 
 def squeezed(line):
     return " ".join(line.split())
-
-
-def is_part_of(seen, whole):
-    """Lists are compared as far as both go, since a record with no rank keeps its padding."""
-    return all(
-        given in (None, true) or (isinstance(true, tuple) and given[: len(true)] == true)
-        for given, true in zip(seen.descriptor, whole, strict=True)
-    )
 
 
 UNTIDY = {

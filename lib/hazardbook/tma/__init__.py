@@ -2,8 +2,8 @@
 
 A descriptor, or tensor map, is the 128 bytes that `cuTensorMapEncodeTiled` makes from a tensor's
 shape and strides. `reading` finds descriptors in a text, with one reader for each form: `logs`,
-`dumps` and `json_objects`. `rules` says which arguments the driver refuses, `diagnosis` weighs that
-with the error code, and `printing` writes the result.
+`dumps` and `json_objects`, and `collecting` merges the equal ones. `rules` says which arguments the
+driver refuses, `diagnosis` weighs that with the error code, and `printing` writes the result.
 """
 
 from hazardbook.tma.descriptor import Descriptor, compare, decode

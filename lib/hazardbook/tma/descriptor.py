@@ -39,6 +39,7 @@ DATA_TYPES = (
     DataType("16u4_align16b", 4, None),
     DataType("16u6_align16b", 6, None),
 )
+TYPE_OF_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned integer of each size in bytes
 NAMES = {
     "dtype": tuple(kind.name for kind in DATA_TYPES),
     "interleave": ("none", "16B", "32B"),
@@ -80,6 +81,14 @@ NO_FIELDS = Descriptor._make(None for _ in Descriptor._fields)
 
 def missing_fields(descriptor: Descriptor) -> tuple[str, ...]:
     return tuple(name for name, value in descriptor._asdict().items() if value is None)
+
+
+def with_element_size(d: Descriptor, size: int | None) -> Descriptor:
+    """For the rules to judge: a type of `size` bytes stands in for one that is missing."""
+    if d.dtype is not None or size is None:
+        return d
+    # Whether NaN is allowed as the fill depends on more than the type's size.
+    return d._replace(dtype=TYPE_OF_SIZE[size], oob_fill=None if d.oob_fill else d.oob_fill)
 
 
 def unknown_enumerations(descriptor: Descriptor) -> list[str]:

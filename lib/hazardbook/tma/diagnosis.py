@@ -31,9 +31,16 @@ FAILED_WITHOUT_CODE = Cause(
 )
 
 
-def diagnose(descriptor: Descriptor, errors: Iterable[ErrorCode] = ()) -> list[Cause]:
-    """Why a call with these arguments failed with these codes, or would fail. Likeliest first."""
+def diagnose(
+    descriptor: Descriptor, errors: Iterable[ErrorCode] = (), stated: Iterable[Cause] = ()
+) -> list[Cause]:
+    """Why a call with these arguments failed with these codes, or would fail. Likeliest first.
+
+    `stated` has the causes that the library named itself. Ours say more, so they replace those.
+    """
     broken = list(violations(descriptor))
+    explained = {cause.id for cause in broken}
+    broken += [cause for cause in stated if cause.id not in explained]
     codes = [code for code in dict.fromkeys(errors) if code != 0]
     causes = [cause_of(code) for code in codes if code != INVALID_VALUE] + broken
     if INVALID_VALUE in codes and not broken:

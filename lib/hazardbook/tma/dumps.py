@@ -4,8 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
+from hazardbook.tma.collecting import DescriptorCollector
 from hazardbook.tma.descriptor import SIZE, decode, starts_like_descriptor
-from hazardbook.tma.sightings import SightingCollector
 
 DUMP = re.compile(r"0x([0-9a-fA-F]{1,16})(?: *<.{0,4000}?>)?:((?:[ \t]+0x[0-9a-fA-F]+)+)")
 HEX = re.compile(
@@ -21,7 +21,7 @@ class DumpReader:
     Lines belong to the same dump as long as their addresses are consecutive.
     """
 
-    def __init__(self, collector: SightingCollector) -> None:
+    def __init__(self, collector: DescriptorCollector) -> None:
         self._collector = collector
         self._data, self._address, self._line = b"", 0, 0
 
@@ -55,7 +55,7 @@ class HexReader:
     as damaged only if they resemble a descriptor.
     """
 
-    def __init__(self, collector: SightingCollector) -> None:
+    def __init__(self, collector: DescriptorCollector) -> None:
         self._collector = collector
         self._rows: deque[tuple[int, str]] = deque()  # consecutive lines, with their digits
         self._digits = ""
@@ -100,7 +100,9 @@ def _resembles_a_descriptor(digits: str, first_row: str) -> bool:
     return long_enough and "0" * 16 in digits and starts_like_descriptor(bytes.fromhex(digits[:32]))
 
 
-def _add(collector: SightingCollector, data: bytes, line: int, location: int | None = None) -> None:
+def _add(
+    collector: DescriptorCollector, data: bytes, line: int, location: int | None = None
+) -> None:
     seen = collector.add(decode(data), line)
     seen.data, seen.location = data, seen.location or location
 

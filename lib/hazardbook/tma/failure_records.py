@@ -12,11 +12,13 @@ from typing import Any
 from hazardbook.tma.descriptor import (
     AXES,
     MAX_RANK,
+    TYPE_OF_SIZE,
     Descriptor,
     missing_fields,
     unknown_enumerations,
 )
 from hazardbook.tma.error_codes import ErrorCode
+from hazardbook.tma.rules import Cause
 from hazardbook.tma.tokens import LISTS, START, LogToken
 
 FIRST_SLOTS = (START, "dtype")
@@ -44,11 +46,18 @@ class FailureRecord:
     line: int
     error: ErrorCode | None
     tokens: dict[str, LogToken] = field(default_factory=dict)  # by slot, in the log's order
-    garbled: bool = False  # another process's digits are in it, or in the record before it
+    garbled: bool = False  # another process's digits may be in it
+    stated: list[Cause] = field(default_factory=list)  # the rules that its library said it broke
+    stale_code: bool = False  # another record came between its error line and itself
 
     @property
     def libraries(self) -> set[str]:
         return {token.library for token in self.tokens.values()}
+
+    @property
+    def lacks_code(self) -> bool:
+        """Whether no error line was next to it. A library that states a rule has no code."""
+        return (self.error is None or self.stale_code) and not self.stated
 
     @property
     def has_last_field(self) -> bool:
@@ -91,6 +100,18 @@ class FailureRecord:
         return rank
 
     @property
+    def element_size(self) -> int | None:
+        """If the type is missing: the stride of axis 0, which is an element's size in bytes."""
+        token, descriptor = self.tokens.get("all_strides"), self.descriptor
+        if not (token and token.value and descriptor) or descriptor.dtype is not None:
+            return None
+        if len(token.value) == len(descriptor.strides or ()):  # the list omits axis 0 after all
+            return None
+        size: int = token.value[0]
+        may_be_rounded_up = size == 1 and token.library == "TileLang"  # from a 4-bit type
+        return size if size in TYPE_OF_SIZE and not may_be_rounded_up else None
+
+    @property
     def has_rank(self) -> bool:
         """Whether the rank is known. Lists that are padded to five axes do not show it."""
         if "rank" in self.tokens or self.libraries & {"Triton", "TileLang"}:
@@ -113,9 +134,7 @@ class FailureRecord:
         """The slots that its process would print next, if another process had interrupted it."""
         if not self.descriptor:
             return {*ORDER} - {*FIRST_SLOTS}
-        if (
-            self.is_complete
-        ):  # even so, TileLang may have given only one of its two lists of strides
+        if self.is_complete:  # even so, TileLang may have given only one of its lists of strides
             twice = any(token.label == "cudaGlobalStrides" for token in self.tokens.values())
             return {"all_strides"} - {*self.tokens} if twice else set()
         return {*ORDER[min(map(ORDER.index, self.tokens)) :]} - {*self.tokens, *FIRST_SLOTS}
@@ -137,14 +156,10 @@ def separate_mixed(records: list[FailureRecord]) -> tuple[list[FailureRecord], l
         slots_to_come |= record.slots_to_come
     if all(record.descriptor for record in records) and not any(resumes):
         return records, []
-    garbled = any(record.garbled for record in records)
     trusted: list[FailureRecord] = []
     mixed: list[FailureRecord] = []
     for i, record in enumerate(records):
-        # A record can look intact and still be two processes' halves. That is likely when they
-        # write whole lines, so any later resumption casts doubt on it. When they interrupt each
-        # other in mid-line the halves seldom fit, so only the next record does.
-        later = resumes[i + 1 : i + 2] if garbled else resumes[i + 1 :]
-        sound = record.is_intact and (not any(later) or (alone[i] and not garbled))
+        # A record can look intact and still be two processes' halves, if either resumes later.
+        sound = record.is_intact and (alone[i] or not any(resumes[i + 1 :]))
         (trusted if sound else mixed).append(record)
     return trusted, mixed

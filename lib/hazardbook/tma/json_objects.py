@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
+from hazardbook.tma.collecting import DescriptorCollector
 from hazardbook.tma.descriptor import AXES, Descriptor
 from hazardbook.tma.rules import require_equal_ranks
-from hazardbook.tma.sightings import SightingCollector
 
 LONGEST_OBJECT = 1 << 16
 MAX_BRACES = 8  # how far to look back for the object's own brace, past those of nested values
@@ -21,7 +21,7 @@ ESCAPED_KEY = re.compile(r'\\"(\w+)\\"')
 class JsonReader:
     """Finds a key that only a descriptor has, and then parses the JSON object around it."""
 
-    def __init__(self, collector: SightingCollector) -> None:
+    def __init__(self, collector: DescriptorCollector) -> None:
         self._collector = collector
         self._text = ""
         self._at, self._line = 0, 1  # how far it has been searched, and the line there

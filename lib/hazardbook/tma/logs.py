@@ -1,17 +1,18 @@
 """The reader for logs, in which a library prints a descriptor's fields when a call fails.
 
 We call what it prints a failure record. This module finds the lines that may belong to one, and
-works out from their prefixes which process wrote each. `tokens` parses the lines, and
-`record_assembly` puts each process's tokens together into records.
+works out from their prefixes which process wrote each. `tokens` parses the lines, `interleaving`
+says where their digits may be mixed, and `record_assembly` puts each process's tokens together.
 """
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from hazardbook.tma.descriptor import NO_FIELDS
+from hazardbook.tma.collecting import DescriptorCollector
+from hazardbook.tma.descriptor import NO_FIELDS, TYPE_OF_SIZE
+from hazardbook.tma.interleaving import OverlapTracker, is_cut
 from hazardbook.tma.record_assembly import MAX_AMBIGUOUS, RecordAssembler, TokenInLine
-from hazardbook.tma.sightings import SightingCollector
 from hazardbook.tma.tokens import COMMON_WORDS, DISTINCTIVE, ERROR, HINTS, LABEL, LogToken, tokens
 
 MAX_PROCESSES = 10_000
@@ -27,8 +28,9 @@ RANK_OR_COUNTER = re.compile(r"^\s*\d+: |\[\d+\]")
 CHANGEABLE = re.compile(r"\d|^\W*[a-f]+\W*$")
 VALUE_AHEAD = re.compile(r"""\w{0,12}[ \t\\"':=|`*]*(?:[\d()\[,&\r\n]|CU_|nullptr|$)""")
 DEEPGEMM = re.compile(
-    r"Making TMA desc: global memory: (\d{1,20}) (\d{1,20}), shared memory: (\d{1,9}) (\d{1,9}), "
-    r"outer stride: (-?\d{1,20}),.{0,40} elem size: (\d)(?:, pointer: (\d{1,20}))?"
+    r"Making (?:3D )?TMA desc: global memory: (\d{1,20}(?: \d{1,20}){1,2}), "
+    r"shared memory: (\d{1,9}(?: \d{1,9}){1,2}), outer stride: (-?\d{1,20}(?: -?\d{1,20})?),"
+    r".{0,40} elem size: (\d)(?:, pointer: (\d{1,20}))?"
 )
 
 ProcessKey = tuple[str, ...]  # the words that identify a process in a log, such as ("rank2",)
@@ -37,12 +39,13 @@ ProcessKey = tuple[str, ...]  # the words that identify a process in a log, such
 class LogReader:
     """Finds failure records in a log, keeping apart the lines of different processes."""
 
-    def __init__(self, collector: SightingCollector) -> None:
+    def __init__(self, collector: DescriptorCollector) -> None:
         self._collector = collector
         self._assemblers: dict[ProcessKey, RecordAssembler] = {}
         self._previous: ProcessKey = ()
         self._numbered: set[ProcessKey] = set()
         self._counting = False  # whether the previous prefix had a number not seen before
+        self._overlap = OverlapTracker()
 
     def feed(self, block: str, first_line: int) -> None:
         for number, line in _candidate_lines(block, first_line):
@@ -64,6 +67,8 @@ class LogReader:
             for placed, named, numbers in _tokens_with_ranks(piece):
                 own = self._identify_process(named, numbers, placed.token) if numbers else named
                 process = own or process  # a piece with no prefix continues the one before it
+                if self._overlap.overlaps(placed.token, line, is_cut(piece)):
+                    placed = placed._replace(token=placed.token._replace(garbled=True))
                 self._assembler(process + after).add_token(placed, line)
 
     def _identify_process(
@@ -96,20 +101,24 @@ class LogReader:
 
     def _deepgemm(self, made: re.Match[str], line: int) -> None:
         """Read DeepGEMM's debugging line. It precedes every call, so it implies no failure."""
-        inner, outer, box_inner, box_outer, stride, size = map(int, made.groups()[:6])
+        shape, box, strides = (tuple(map(int, made[n].split())) for n in (1, 2, 3))
+        size = int(made[4])
+        if not len(shape) == len(box) == len(strides) + 1 or size not in TYPE_OF_SIZE:
+            self._collector.add_damaged(line, "the numbers in DeepGEMM's line do not agree")
+            return
         descriptor = NO_FIELDS._replace(
-            address=int(made[7]) if made[7] else None,
-            shape=(inner, outer),
-            strides=(stride * size,),
-            box=(box_inner, box_outer),
+            address=int(made[5]) if made[5] else None,
+            shape=shape,
+            strides=tuple(stride * size for stride in strides),
+            box=box,
         )
-        self._collector.add(descriptor, line)
+        self._collector.add(descriptor, line, element_size=size)
 
 
 @lru_cache(64)  # a failure is often printed thousands of times
 def _tokens_with_ranks(line: str) -> list[tuple[TokenInLine, ProcessKey, ProcessKey]]:
     """Each token of a line, with the ranks ("rank2") and bare numbers ("2: ") before it."""
-    if not (found := list(tokens(line))):
+    if not (found := tokens(line)):
         return []
     before = line[: found[0][0]][-LONGEST_PREFIX:]
     prefix = ["" if CHANGEABLE.search(word) else word for word in before.split()]

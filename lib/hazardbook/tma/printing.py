@@ -4,21 +4,25 @@ import json
 import textwrap
 from typing import Any
 
+from hazardbook.tma.collecting import SeenDescriptor
 from hazardbook.tma.descriptor import NAMES, NO_FIELDS, Descriptor, compare
 from hazardbook.tma.rules import accepted, caveats, has_packed_type
-from hazardbook.tma.sightings import Sighting
 
 STACK_WINDOW, PAGE = 16 << 20, 4096
 
 
-def as_json(sightings: list[Sighting]) -> str:
+def as_json(found: list[SeenDescriptor]) -> str:
     """A JSON array, with each descriptor's object on a line of its own."""
-    return "[\n" + ",\n".join(json.dumps(_as_object(seen)) for seen in sightings) + "\n]"
+    return "[\n" + ",\n".join(json.dumps(_as_object(seen)) for seen in found) + "\n]"
 
 
-def _as_object(seen: Sighting) -> dict[str, Any]:
-    legal = accepted(seen.descriptor)
-    extras = {"missing": seen.missing, "caveats": caveats(seen.descriptor)}
+def _as_object(seen: SeenDescriptor) -> dict[str, Any]:
+    legal = accepted(seen.judged)
+    extras = {
+        "missing": seen.missing,
+        "element_size": seen.element_size,
+        "caveats": caveats(seen.descriptor),
+    }
     return {
         **seen.descriptor._asdict(),
         "accepted": None if legal and seen.missing else legal,
@@ -27,11 +31,11 @@ def _as_object(seen: Sighting) -> dict[str, Any]:
     }
 
 
-def as_text(sightings: list[Sighting]) -> str:
+def as_text(found: list[SeenDescriptor]) -> str:
     """Each descriptor with its diagnosis. If there are exactly two, their differences follow."""
-    parts = [_describe(number, seen) for number, seen in enumerate(sightings, start=1)]
-    if len(sightings) == 2 and not any(seen.missing for seen in sightings):
-        parts.append(differences(*(seen.descriptor for seen in sightings)))
+    parts = [_describe(number, seen) for number, seen in enumerate(found, start=1)]
+    if len(found) == 2 and not any(seen.missing for seen in found):
+        parts.append(differences(*(seen.descriptor for seen in found)))
     return "\n\n".join(parts)
 
 
@@ -56,7 +60,7 @@ def show(name: str, value: Any) -> str:
     return ", ".join(map(str, value)) + (" bytes" if value else "none") * (name == "strides")
 
 
-def _describe(number: int, seen: Sighting) -> str:
+def _describe(number: int, seen: SeenDescriptor) -> str:
     heading = f"Descriptor {number}" + f", seen {seen.count:,} times" * (seen.count > 1)
     heading += " (axis 0 first)" * (seen.descriptor != NO_FIELDS)
     given = {name: v for name, v in seen.descriptor._asdict().items() if v is not None}
@@ -72,11 +76,13 @@ def _describe(number: int, seen: Sighting) -> str:
     return "\n".join([heading, *fields, *wrapped])
 
 
-def _verdict(seen: Sighting) -> str:
+def _verdict(seen: SeenDescriptor) -> str:
     if seen.descriptor == NO_FIELDS:
         return "The text gives none of this descriptor's fields."
     missing = f"Missing: {', '.join(seen.missing)}. " * bool(seen.missing)
-    legal = accepted(seen.descriptor)
+    if size := seen.element_size:
+        missing += f"The text shows that an element has {size} byte{'s' * (size > 1)}. "
+    legal = accepted(seen.judged)
     if legal and missing:
         return missing + "The other fields break no rule."
     if has_packed_type(seen.descriptor):

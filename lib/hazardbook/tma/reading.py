@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
+from hazardbook.tma.collecting import DescriptorCollector, SeenDescriptor
 from hazardbook.tma.dumps import DumpReader, HexReader
 from hazardbook.tma.json_objects import JsonReader
 from hazardbook.tma.logs import LogReader
 from hazardbook.tma.printing import as_text
-from hazardbook.tma.sightings import Sighting, SightingCollector
 
 BLOCK = 1 << 18
 COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[)\[[0-9;]*[A-Za-z]")
@@ -19,7 +19,7 @@ COLOUR = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[)\[[0-9;]*[A-Za-z]")
 class TmaReport:
     """What `read` found in a text. Printing it gives the output of `hazardbook tma`."""
 
-    sightings: list[Sighting]  # one for each distinct descriptor
+    sightings: list[SeenDescriptor]  # one for each distinct descriptor
     damaged: int  # how many could not be read; a lower bound, where several ran together
     why: str = ""  # what was wrong with the first of them
 
@@ -29,7 +29,7 @@ class TmaReport:
 
 def read(text: TextIO) -> TmaReport:
     """Read an open text file to its end, keeping only the distinct descriptors."""
-    collector = SightingCollector()
+    collector = DescriptorCollector()
     readers = (
         LogReader(collector),
         DumpReader(collector),
@@ -43,7 +43,7 @@ def read(text: TextIO) -> TmaReport:
         line += block.count("\n")
     for reader in readers:
         reader.finish()
-    return TmaReport(collector.sightings(), collector.damaged, collector.why)
+    return TmaReport(collector.distinct(), collector.damaged, collector.why)
 
 
 def _blocks(text: TextIO) -> Iterator[str]:

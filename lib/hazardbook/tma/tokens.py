@@ -1,7 +1,7 @@
 """Splits a line of a log into tokens: labelled values such as `boxDim (64,8,1)`, and errors.
 
 Each library has its own labels. A token's slot is our name for what its label means: a field of
-the descriptor, the rank, the start of a record, or an error message.
+the descriptor, the rank, the start of a record, an error message, or a stated rule.
 """
 
 import re
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from hazardbook.tma.descriptor import NAMES
 from hazardbook.tma.error_codes import parse_code
+from hazardbook.tma.stated_rules import STATEMENT_HINTS, stated_rules
 
-START, ERROR = "start", "error"
+START, ERROR, STATED_RULE = "start", "error", "stated rule"
 # Each library's labels, with the slots that they fill. A shared label is under its first library.
 # The slot all_strides begins with the innermost axis, which the driver is not given.
 LIBRARY_LABELS = {
@@ -74,14 +75,18 @@ COMMON_WORDS = {
 LONGEST_VALUE = 200
 COLUMN = 15  # where CUTLASS and TileLang put a value
 
+NO_CALL = "Invalid TMA "  # TileLang then has not called the driver, and has no error code
 FAILURE = (
     r"(?:Error: )?[Ff]ailed to (?:initiali[sz]e|create|encode) (?:the )?"
-    r"(?:(?:TMA|tensor map) descriptors?|TMA tensor map)"
-    r"|Invalid TMA descriptor arguments"
+    r"(?:(?:TMA|tensor map) descriptors?|(?:TMA )?tensor map\b)"
+    rf"|{NO_CALL}(?:im2col )?descriptor arguments"
+    # DeepGEMM names only the file, which calls the driver for nothing else.
+    r"|CUDA driver error \([^()]{0,300}runtime_utils\.hpp:\d+\)"
     r"|Error in \w+ TMA descriptor creation"
     r"|cuTensorMapEncode\w+(?: \([^)]{0,80}\)| of \w+| for \w+)? failed"
 )
-DISTINCTIVE = {"TMA", "ensor map", "cuTensorMap", *LABELS} - COMMON_WORDS
+DISTINCTIVE = {"TMA", "ensor map", "cuTensorMap", "runtime_utils.hpp", *STATEMENT_HINTS}
+DISTINCTIVE |= {*LABELS} - COMMON_WORDS
 # A line with none of these has no token, and looking for them is far quicker than the pattern.
 HINTS = [
     x
@@ -106,7 +111,7 @@ ENUMERATOR = re.compile(r"CU_TENSOR_MAP_(?:DATA_TYPE|INTERLEAVE|SWIZZLE|L2_PROMO
 
 
 class LogToken(NamedTuple):
-    """A label with its value, or an error message with its code."""
+    """A label with its value, an error message with its code, or a stated rule with its cause."""
 
     label: str
     slot: str
@@ -115,17 +120,27 @@ class LogToken(NamedTuple):
     garbled: bool  # another process's digits are in it
     distinctive: bool  # only a failure record would contain it
     aligned: bool  # the value starts in the column where CUTLASS puts it
-    rest: str  # what follows the value, up to the next label
+    rest: str  # what follows the value, up to the next label or statement
 
 
-def tokens(line: str) -> Iterator[tuple[int, LogToken]]:
+def tokens(line: str) -> list[tuple[int, LogToken]]:
     """Each token, with the place where it begins."""
+    stated = [
+        (at, LogToken(STATED_RULE, STATED_RULE, library, cause, False, True, False, ""))
+        for at, library, cause in stated_rules(line)
+    ]
+    labelled = _labelled(line, [at for at, _ in stated])
+    return sorted([*labelled, *stated], key=lambda found: found[0])
+
+
+def _labelled(line: str, statements: list[int]) -> Iterator[tuple[int, LogToken]]:
     found = [match for match in LABEL.finditer(line) if not _within_a_word(match)]
     ends = [match.start() for match in found[1:]] + [len(line)]
     for match, end in zip(found, ends, strict=False):
         after = line[match.end() : match.end() + LONGEST_VALUE]
-        own = after[: end - match.end()]
-        if token := _field(match[0], own) if match[0] in LABELS else _error(after, own):
+        own_end = min([end, *(at for at in statements if at >= match.end())])
+        own = after[: own_end - match.end()]
+        if token := _field(match[0], own) if match[0] in LABELS else _error(match[0], after, own):
             yield match.start(), token
 
 
@@ -134,10 +149,11 @@ def _within_a_word(match: re.Match[str]) -> bool:
     return match[0] in LABELS and (before == "_" or (before.isalpha() and match[0] in COMMON_WORDS))
 
 
-def _error(text: str, rest: str) -> LogToken | None:
+def _error(message: str, text: str, rest: str) -> LogToken | None:
     if SOURCE_CODE.match(text):
         return None
-    return LogToken(ERROR, ERROR, "", parse_code(text), False, True, False, rest)
+    code = None if message.startswith(NO_CALL) else parse_code(text)
+    return LogToken(ERROR, ERROR, "", code, False, True, False, rest)
 
 
 @lru_cache(1024)

@@ -1,10 +1,23 @@
 """Barriers that look divergent and are not, each beside a twin that is."""
 
+import random
+import re
 import subprocess
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
-from check_examples import HEADING, Example, builds_of, findings_by_kernel, module, wrong_answers
+from check_examples import (
+    HEADING,
+    HELPERS,
+    Example,
+    builds_of,
+    findings_by_kernel,
+    kernel,
+    module,
+    wrong_answers,
+)
 from check_samples import needs_nvcc
 
 from hazardbook.check import check
@@ -56,3 +69,40 @@ def test_values_are_followed_through_the_stack_or_else_give_no_error(options, tm
         ("thread_passed", "error"),
         ("counter_in_memory", "warning"),
     }
+
+
+# Each expression means the same in C++ and, with // for /, in Python. None is negative.
+STARTS = ["t", "t", "g", "t * 2", "t / {k}", "g / {k}", "g - t % {k}", "g - g % {k}", "t % {k}"]
+STARTS += ["g / {k} - t / {k}", "(g + {k} - 1) / {k}", "b - 1 - t", "t + {k}", "max(t, {k})"]
+ENDS = ["(n + {k} - 1) / {k} * {k}", "n - n % {k}", "n + ({k} - n % {k}) % {k}", "n * {k}"]
+ENDS += ["n + t % {k}", "n + t / {k}", "n * {k} + 1", "min(n * {k}, 3 * {k})", "n + n % {k}"]
+UNITS = ["b", "b", "b", "(2 * b)", "(b / 2)", "32", "96", "1024"]
+
+
+def random_loops(count):
+    choose = random.Random(0).choice
+    for _ in range(count):
+        parts = choose(STARTS), choose(ENDS), choose(["{k}", "{k}", "1"])
+        yield [re.sub("{k}", lambda _: choose(UNITS), part) for part in parts]
+
+
+def differs_by_thread(loop):
+    code = [compile(part.replace("/", "//"), "", "eval") for part in loop]
+    for b, n, block in product([32, 96, 256, 1024], [0, 1, 2, 5, 47, 100, 700, 3001], [0, 1, 3]):
+        names = {"t": (t := np.arange(b)), "g": block * b + t, "b": b, "n": n}
+        start, end, step = (eval(c, {"max": np.maximum, "min": np.minimum}, names) for c in code)
+        if np.ptp(np.maximum(-((start - end) // step), 0)):
+            return True
+    return False
+
+
+def test_no_generated_loop_whose_passes_differ_by_thread_is_passed(tmp_path):
+    loops = {f"k{n}": loop for n, loop in enumerate(random_loops(150))}
+    text = "const int b = blockDim.x, g = blockIdx.x * b + t;\n"
+    text += "ROLLED for (int i = {}; i < {}; i += {}) {{ x[i] = 1; SYNC; }} *y = 1; SYNC;"
+    kernels = (kernel(text.format(*loop), name=name) for name, loop in loops.items())
+    (path := tmp_path / "a.ptx").write_text(rig.ptx(HELPERS + "".join(kernels), "sm_90"))
+    found = findings_by_kernel(path, loops, select=["divergent-barrier"])
+    passed = [loop for name, loop in loops.items() if not found[name]]
+    assert [loop for loop in passed if differs_by_thread(loop)] == []
+    assert len(passed) > len(loops) / 20

@@ -166,6 +166,15 @@ def bitwise_xor(a: AffineValue, mask: int, shape: Shape) -> AffineValue:
     return add(round_down(a, unit, shape), low_bits) if a.dependences else function_of(a)
 
 
+def extreme(a: AffineValue, b: AffineValue, least: bool, shape: Shape) -> AffineValue:
+    """The lesser of two values, or the greater. A negative one may be meant as a huge one."""
+    for low, high in (a, b), (b, a):
+        first, last = low.bounds(shape)
+        if not (low.step or high.step) and 0 <= first <= last <= high.bounds(shape)[0]:
+            return low if least else high
+    return function_of(a, b) if a.dependences or b.dependences else join(a, b)
+
+
 def is_negative(a: AffineValue, shape: Shape) -> AffineValue:
     """The result of `a < 0`, as 0 or 1."""
     if a.opaque:

@@ -232,11 +232,8 @@ class TransferFunctions:
                 return a if c.as_constant else b
             case "selp" if c and (not c.dependences or node in self._redundant):
                 return affine.join(a, b)
-            case "min" | "max" if None not in (a.as_constant, b.as_constant):
-                least, most = sorted((a.constant, b.constant))
-                return AffineValue(least if op == "min" else most) if least >= 0 else None
-            case "min" | "max" if not (a.dependences or b.dependences):
-                return affine.join(a, b)
+            case "min" | "max":
+                return affine.extreme(a, b, op == "min", shape)
             case "setp" if c is None:
                 return self._comparison(node, a, b)
         return None

@@ -30,3 +30,5 @@ if (t < 64) await_predecessor();
 s[t] = n; if (warp < 2) y[t] = x[t];
 // sound: only arguments and shared memory above the wait
 s[t] = n + fixed_map.opaque[t & 15]; SYNC; await_predecessor(); y[t] = x[t] + s[127 - t];
+// warning: a non-coherent load above the wait
+FIX(await_predecessor();) int v = OR(__ldg(x + t), x[t]); OR(await_predecessor(),); y[t] = v;

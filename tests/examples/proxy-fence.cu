@@ -48,3 +48,22 @@ s[128 + t] = x[t]; if (t == 0) { init(full, 1); bulk_load(s, x, 512, full); }
 SYNC; await(full, 0); y[t] = s[t] + s[255 - t];
 // sound: maps in parameters and constants
 fetch(&pinned); fetch(&fixed_map);
+
+// error: a fence for global memory before a bulk store
+s[t] = x[t]; ASM(OR("fence.proxy.async.global;", "fence.proxy.async.shared::cta;") ::); SYNC;
+if (t == 0) { bulk_store(y, s, 512); await_stores(); }
+// error: a fence for shared memory before a bulk load of what threads wrote
+if (t == 0) init(full, 1);
+x[t] = n; ASM("fence.proxy.async.shared::cta;" ::); FIX(ASM("fence.proxy.async.global;" ::);) SYNC;
+if (t == 0) bulk_load(s, x, 512, full);
+await(full, 0); y[t] = s[t];
+// warning: a map that is acquired only for some arguments
+if (OR(n > 5, true)) acquire_map((Map*)x);
+fetch((Map*)x);
+// sound: one thread acquires a map for the block
+if (t == 0) acquire_map((Map*)x);
+SYNC; if (t == 32) fetch((Map*)x);
+// sound: a bulk load of the half that threads do not write
+if (t == 0) init(full, 1);
+x[128 + t] = n; SYNC; if (t == 0) bulk_load(s, x, 512, full);
+await(full, 0); y[t] = s[t];

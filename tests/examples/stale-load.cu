@@ -41,3 +41,47 @@ if (t == 0) init(full, 128);
 SYNC; arrive(full);
 while (!has_passed(full, 0)) if (clock64() > x[0]) __trap();
 y[t] = x[t];
+
+// error: a fence for shared memory after another kernel's flag, no bounds
+while (!*flag) {} ASM(OR("fence.acquire.sync_restrict::shared::cluster.cluster;", "fence.acq_rel.gpu;") ::); y[t] = x[t];
+// error: a non-coherent load after a volatile poll, no bounds
+while (!*flag) {} FIX(__threadfence();) y[t] = OR(__ldg(x + t), x[t]);
+// error: an ordinary poll that sleeps, no bounds
+while (!OR(*x, acquire(x))) __nanosleep(10); *y = 1;
+// error: a poll with a block's scope for another block's flag, no bounds
+if (blockIdx.x) while (!OR(atomicOr_block(y, 0), acquire(y))) {} else if (t == 0) release(y, 1);
+// warning: no fence after a flag from the same block
+if (t == 0) { x[blockIdx.x] = n; __threadfence_block(); flag[blockIdx.x] = 1; }
+if (t == 32) { while (!flag[blockIdx.x]) {} FIX(__threadfence_block();) y[blockIdx.x] = x[blockIdx.x]; }
+// warning: the kernel's own flag, and data that it writes through another pointer
+if (blockIdx.x) { while (!*flag) {} FIX(__threadfence();) s[t] = x[t]; SYNC; if (s[t ^ 1] == n) __trap(); }
+else { y[t] = n; __threadfence(); SYNC; if (t == 0) *flag = 1; }
+// warning: a non-coherent read at a distance that the caller gives, no bounds
+x[t] = 1; SYNC; y[t] = OR(__ldg(x + n + t), x[n + t]);
+// warning: a non-coherent read one element beyond its part, no bounds
+int i = blockIdx.x * blockDim.x + t;
+if (i < n) { x[n + i] = 1; y[i] = __ldg(x + i + OR(1, 0)); }
+// warning: a non-coherent read of a part that a larger block would write, no bounds
+x[t] = 1; SYNC; y[t] = __ldg(x + t + OR(128, 1024));
+// error: a non-coherent read from the other end, no bounds
+if (t < n) x[t] = 1;
+SYNC; if (t < n) y[t] = OR(__ldg(x + n - 1 - t), x[n - 1 - t]);
+
+// sound: the leader waits, and later fences for the block
+if (t == 0) while (!*flag) {}
+s[t] = n; if (warp == 0) __threadfence();
+SYNC; y[t] = x[t] + s[t ^ 1];
+// sound: a non-coherent read of the first of three parts, no bounds
+int i = blockIdx.x * blockDim.x + t;
+if (i < n) { x[n + i] = 1; x[2 * n + i] = __ldg(x + i); }
+// sound: a non-coherent read of the second half in a strided loop, no bounds
+for (int i = blockIdx.x * blockDim.x + t; i < n; i += gridDim.x * blockDim.x) x[i] = __ldg(x + n + i) + 1;
+// sound: a non-coherent read of the first half in an unrolled loop
+for (int i = t; i < n; i += 128) x[n + i] = __ldg(x + i) + 1;
+// sound: a non-coherent read of the half of each block's row that it does not write
+int* row = x + 256 * blockIdx.x; row[128 + t] = n; SYNC; y[t] = __ldg(row + t);
+// sound: a non-coherent read of the member that is not written, no bounds
+Pair* pairs = (Pair*)x; int i = blockIdx.x * blockDim.x + t;
+pairs[i].second = n; SYNC; y[i] = __ldg(&pairs[i ^ 1].first);
+// sound: an unrolled update in place
+for (int i = t; i < n; i += 128) x[i] = __ldg(x + i) + 1;

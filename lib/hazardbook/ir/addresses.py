@@ -1,7 +1,7 @@
 """What an address points into (its base), and how it is computed (as a linear sum of terms)."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from hazardbook.ir.effects import Variable
@@ -111,6 +111,18 @@ def _is_placeholder(origin: Origin) -> bool:
 def location(access: Node) -> Hashable:
     """A key that is equal for two accesses whose addresses are the same sum."""
     return frozenset(summed((access.offset, 1), (access.operands[0], 1)).items())
+
+
+def distance(one: Node, other: Node) -> LinearSum:
+    """The first access's address less the second's."""
+    return summed(
+        (one.operands[0], 1), (one.offset, 1), (other.operands[0], -1), (other.offset, -1)
+    )
+
+
+def address_slice(access: Node, within: Callable[[Node], bool] | None = None) -> set[Node]:
+    """All that the access's address is computed from, as far as `within` allows."""
+    return slice_of((value for value in access.operands[:1] if isinstance(value, Node)), within)
 
 
 def fixed_bytes(access: Node) -> range | None:

@@ -18,12 +18,19 @@ class Wait(NamedTuple):
     polls: list[Node]
 
 
-def find_waits(code: Code, addresses: Addresses, spaces: tuple[str, ...]) -> list[Wait]:
-    """The spin loops on memory in `spaces`, which is `GLOBAL` or `SHARED`."""
+def find_waits(
+    code: Code, addresses: Addresses, spaces: tuple[str, ...], *, any_scope: bool = False
+) -> list[Wait]:
+    """The spin loops on memory in `spaces`, which is `GLOBAL` or `SHARED`.
+
+    A poll of global memory that has a block's scope is not meant to wait for another block. It is
+    included only with `any_scope`.
+    """
+    any_scope |= spaces == SHARED
     within: dict[Loop, list[Node]] = {}
     for node in code.accesses:
         if node.block.loops and node.op in MEMORY and addresses.space(node) in spaces:
-            for loop in node.block.loops if spaces == SHARED or node.access.scope != "cta" else ():
+            for loop in node.block.loops if any_scope or node.access.scope != "cta" else ():
                 within.setdefault(loop, []).append(node)
     waits, seen = [], set[Node]()
     # Inner loops come first, so each poll belongs to the innermost loop that it ends.

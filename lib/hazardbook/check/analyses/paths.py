@@ -9,17 +9,23 @@ from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node
 
 StopCondition = Callable[[Node], object]
+EdgeFilter = Callable[[Block, Block], bool]  # can a path go from one block to the next?
 
 
 def following(
-    starts: Iterable[Node], until: StopCondition | None = None, *, this_pass: bool = False
+    starts: Iterable[Node],
+    until: StopCondition | None = None,
+    *,
+    this_pass: bool = False,
+    along: EdgeFilter | None = None,
 ) -> list[Node]:
     """The effects that can run after any of `starts`, in program order.
 
     A path ends with the first node for which `until` is true, and that node is listed too. With
-    `this_pass`, no path goes on to the next iteration of a loop that holds a start.
+    `this_pass`, no path goes on to the next iteration of a loop that holds a start. With `along`,
+    a path takes only the edges that it accepts.
     """
-    return _walk(set(starts), [], until, this_pass, backwards=False)
+    return _walk(set(starts), [], until, this_pass, backwards=False, along=along)
 
 
 def preceding(
@@ -40,6 +46,7 @@ def _walk(
     until: StopCondition | None,
     this_pass: bool,
     backwards: bool,
+    along: EdgeFilter | None = None,
 ) -> list[Node]:
     found, entered = set[Node](), set(entries)
     pending = [(block, False) for block in {start.block for start in starts}]
@@ -56,7 +63,9 @@ def _walk(
             (block.predecessors if backwards else block.successors) if on_a_path else ()
         ):
             latch, header = (neighbour, block) if backwards else (block, neighbour)
-            if neighbour not in entered and not (header in headers and latch.order >= header.order):
+            if neighbour in entered or (header in headers and latch.order >= header.order):
+                continue
+            if not along or along(block, neighbour):
                 entered.add(neighbour)
                 pending.append((neighbour, True))
     return sorted(found, key=lambda node: node.rank)

@@ -1,71 +1,125 @@
-"""Finding the writes by which one block tells others that data is ready.
+"""Finding the writes by which one thread tells others that data in global memory is ready.
 
-A signal is a write to global memory that other blocks act on. It is a flag that they poll, an
+A signal is a write to global memory that other threads act on. It is a flag that they poll, an
 unlock, or a ticket: an atomic increment by which the last block finds out that it is the last. A
 signal's payload is the data that was written before it, and that its receivers read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, preceding
+from hazardbook.check.analyses.scopes import (
+    Reach,
+    can_end,
+    is_release,
+    names_the_system,
+    reach_of,
+    waits_of_any_scope,
+)
+from hazardbook.check.analyses.tickets import counts_blocks, tests_for_the_last
 from hazardbook.ir.addresses import Base, fixed_bytes, location
-from hazardbook.ir.effects import Access, Fence
-from hazardbook.ir.flow import reachable
+from hazardbook.ir.effects import Access, Barrier
 from hazardbook.ir.ssa import Node, slice_of
-from hazardbook.ir.waits import takes_a_ticket
+from hazardbook.ir.waits import Wait, takes_a_ticket
 
 LOCK_UPDATES = ("cas", "exch")
-ReadRanges = dict[Base, set[range | None]]  # for each array, the bytes read. None stands for any
+UsedRanges = dict[Base, set[range | None]]  # for each array, the bytes used. None stands for any
 
 
 class Signal(NamedTuple):
-    """A write that other blocks wait for or act on."""
+    """A write that other threads wait for or act on."""
 
     node: Node
     name: str  # flag, unlock or ticket
-    read_after: ReadRanges | None  # what its receivers read. None if they are not in this kernel
+    reach: Reach
+    used_after: UsedRanges | None  # what its receivers use. None if they are not in this kernel
     locks: Sequence[Node] = ()  # for an unlock, where the lock is taken. The payload starts there
 
 
 def find_signals(kernel: Kernel) -> list[Signal]:
     if not any(node.access.writes and node.access.strong for node in kernel.code.accesses):
         return []
-    writes = kernel.in_global_memory(reads=False)
-    locks = {
-        location(p) for wait in kernel.waits for p in wait.polls if p.access.update in LOCK_UPDATES
-    }
+    waits = waits_of_any_scope(kernel)
+    polls = {poll for wait in waits for poll in wait.polls}
+    locks = {location(poll) for poll in polls if poll.access.update in LOCK_UPDATES}
+    writes = (node for node in kernel.in_global_memory(reads=False) if node not in polls)
     candidates = (n for n in writes if n.access.strong or (locks and location(n) in locks))
-    return [signal for node in candidates if (signal := _as_signal(kernel, node))]
+    signals = [signal for node in candidates if (signal := _as_signal(kernel, node, waits))]
+    # A volatile write that only looks like a flag is data, if another signal's receivers use it.
+    data = {base for signal in signals for base in signal.used_after or ()}
+    return [
+        signal
+        for signal in signals
+        if signal.used_after is not None
+        or signal.node.access.releases
+        or data.isdisjoint(kernel.addresses.bases([signal.node]))
+    ]
 
 
-def is_release(node: Node) -> bool:
-    """Whether the node is a release, or a fence, whose scope is wider than the block."""
-    effect = node.effect
-    if not isinstance(effect, Access | Fence):
-        return False
-    return effect.releases and effect.proxy == "generic" and effect.scope in ("gpu", "sys")
+def find_payloads(kernel: Kernel, signals: list[Signal]) -> set[Node]:
+    """The writes of data to global memory. A tensor store is known by its read of shared memory."""
+    polls = [poll for wait in waits_of_any_scope(kernel) for poll in wait.polls]
+    bases, polled = kernel.addresses.bases, kernel.addresses.bases(polls)
+    writes = kernel.in_global_memory(reads=False)
+    data = {node for node in writes if node.op != "atomic" or polled.isdisjoint(bases([node]))}
+    return data.union(filter(is_a_tensor_store, kernel.code.accesses)) - {s.node for s in signals}
 
 
-def _as_signal(kernel: Kernel, node: Node) -> Signal | None:
-    bases = kernel.addresses.bases
-    polls = [poll for wait in kernel.waits for poll in wait.polls]
-    if node in polls:
-        return None
-    if receivers := [poll for poll in polls if bases([poll]) & bases([node])]:
-        locks = [poll for poll in receivers if poll.access.update in LOCK_UPDATES]
-        if locks and node.users:
-            return None  # it updates something that the lock guards
-        return Signal(node, "unlock" if locks else "flag", _read_after(kernel, receivers), locks)
-    if takes_a_ticket(node) and _identifies_the_last_block(kernel, node):
-        return Signal(node, "ticket", _read_after(kernel, [node]))
-    sets = node.op == "store" or (node.access.update == "exch" and not node.users)
+def is_a_tensor_store(node: Node) -> bool:
+    return node.op == "copy" and node.access.completion == "bulk" and node.operands[1] == 0
+
+
+def follows_a_release(node: Node, scope: str) -> bool:
+    """Is there a release before it, on some path with no write between the two?"""
     near = preceding(
-        [node], until=lambda n: isinstance(n.effect, Access) and n.access.writes, this_pass=True
+        [node], lambda n: isinstance(n.effect, Access) and n.access.writes, this_pass=True
     )
-    fenced = is_release(node) or any(map(is_release, near))
-    return Signal(node, "flag", None) if fenced or (sets and _writes_a_flag_value(node)) else None
+    return any(is_release(each, scope) and not isinstance(each.effect, Barrier) for each in near)
+
+
+def _as_signal(kernel: Kernel, node: Node, waits: list[Wait]) -> Signal | None:
+    bases = kernel.addresses.bases
+    if awaiting := [wait for wait in waits if bases(wait.polls) & bases([node])]:
+        return _awaited(kernel, node, awaiting)
+    if takes_a_ticket(node) and (tests := tests_for_the_last(kernel, node)):
+        reach = (
+            Reach("gpu")
+            if any(map(counts_blocks, tests))
+            else reach_of(kernel, node, [(node, node)])
+        )
+        if all(counts_blocks(test, "cluster_n") for test in tests):
+            reach = Reach("cluster")
+        return Signal(node, "ticket", reach, _read_after(kernel, [node]))
+    sets = node.op == "store" or (node.access.update == "exch" and not node.users)
+    is_fenced = is_release(node, "cluster") or follows_a_release(node, "cluster")
+    if not (is_fenced or (sets and _writes_a_flag_value(node))):
+        return None
+    return Signal(
+        node, "flag", Reach("sys") if names_the_system(node) else reach_of(kernel, node, []), None
+    )
+
+
+def _awaited(kernel: Kernel, node: Node, waits: list[Wait]) -> Signal | None:
+    """A write to an array that these loops poll."""
+    polls = [poll for wait in waits for poll in wait.polls]
+    swaps = {poll for poll in polls if poll.access.update in LOCK_UPDATES}
+    if swaps and node.users:
+        return None  # it updates something that the lock guards
+    exchanges = [(node, wait.polls[0]) for wait in waits if can_end(kernel, node, wait)]
+    reach, used = reach_of(kernel, node, exchanges), _read_after(kernel, polls)
+    if not (locks := [n for n in preceding([node], this_pass=True) if n in swaps] if swaps else []):
+        return Signal(node, "flag", reach, used)
+    # The next holder's store must come after this one's, even if nothing in the kernel reads it.
+    stores = (n for n in critical_section(node, locks) if n.op == "store" and fixed_bytes(n))
+    return Signal(node, "unlock", reach, _with_ranges(kernel, stores, used), locks)
+
+
+def critical_section(unlock: Node, locks: Sequence[Node]) -> list[Node]:
+    """The effects between the taking of a lock and this write, which gives it back."""
+    held = set(following(locks, lambda node: node is unlock, this_pass=True))
+    return [n for n in preceding([unlock], locks.__contains__, this_pass=True) if n in held]
 
 
 def _writes_a_flag_value(flag: Node) -> bool:
@@ -76,46 +130,29 @@ def _writes_a_flag_value(flag: Node) -> bool:
     )
 
 
-def _identifies_the_last_block(kernel: Kernel, ticket: Node) -> bool:
-    """Whether the ticket is compared with a total, directly or by way of shared memory."""
-    carried = ("phi", "cvt", "add", "sub", "and", "rem", "warp", "selp")
-    uses = reachable(
-        [ticket], lambda node: node.users if node is ticket or node.op in carried else ()
-    )
-    stored = [
-        node for node in uses if node.op == "store" and kernel.addresses.space(node) == "shared"
-    ]
-    for slot in kernel.addresses.bases(stored):
-        uses |= {user for load in kernel.loads_from.get(slot, ()) for user in load.users}
-    return any(_compares_with_a_total(node) for node in uses if node.op == "setp")
-
-
-def _compares_with_a_total(test: Node) -> bool:
-    made_of = slice_of([test], lambda node: node.op not in ("phi", "atomic"))
-    by_grid = any(node.op.startswith("nctaid") for node in made_of)
-    return by_grid or (bool(test.form.mode & {"eq", "ne"}) and test.operands[1] != 0)
-
-
-def _read_after(kernel: Kernel, starts: list[Node]) -> ReadRanges:
+def _read_after(kernel: Kernel, starts: list[Node]) -> UsedRanges:
     reads = set(kernel.in_global_memory(reads=True)) - set(starts)
-    found: ReadRanges = {}
-    for node in following(starts, this_pass=True):
-        if node in reads and (node.op != "atomic" or node.users):
-            for base in kernel.addresses.bases([node]):
-                found.setdefault(base, set()).add(fixed_bytes(node))
+    later = (node for node in following(starts, this_pass=True) if node in reads)
+    return _with_ranges(kernel, (node for node in later if node.op != "atomic" or node.users), {})
+
+
+def _with_ranges(kernel: Kernel, accesses: Iterable[Node], found: UsedRanges) -> UsedRanges:
+    for node in accesses:
+        for base in kernel.addresses.bases([node]):
+            found.setdefault(base, set()).add(fixed_bytes(node))
     return found
 
 
 def payload_of(kernel: Kernel, signal: Signal, writes: list[Node]) -> list[Node]:
-    """Those of `writes` that the signal's receivers may read, the latest first."""
+    """Those of `writes` that the signal's receivers may use, the latest first."""
     others = [node for node in reversed(writes) if location(node) != location(signal.node)]
-    if signal.read_after is None:
+    if signal.used_after is None:
         return others
-    return [node for node in others if _is_read(kernel, node, signal.read_after)]
+    return [n for n in others if is_a_tensor_store(n) or _is_used(kernel, n, signal.used_after)]
 
 
-def _is_read(kernel: Kernel, write: Node, reads: ReadRanges) -> bool:
-    """Whether `reads` may cover the write. Only accesses at constant offsets are told apart."""
-    spans = [span for base in kernel.addresses.bases([write]) for span in reads.get(base, ())]
+def _is_used(kernel: Kernel, write: Node, used: UsedRanges) -> bool:
+    """Whether `used` may cover the write. Only accesses at constant offsets are told apart."""
+    spans = [span for base in kernel.addresses.bases([write]) for span in used.get(base, ())]
     own = fixed_bytes(write) if spans else None
     return any(not (own and span) or set(own) & set(span) for span in spans)

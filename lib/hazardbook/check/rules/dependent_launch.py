@@ -1,7 +1,8 @@
 """The rule `dependent-launch`: a read that can miss what the previous kernel wrote.
 
 With programmatic dependent launch, a kernel starts before the previous one has finished, and waits
-for it at `griddepcontrol.wait`. The rule looks only at kernels that have such a wait.
+for it at `griddepcontrol.wait`. A kernel with no such wait looks like any ordinary kernel, so the
+rule can judge only those that have one.
 """
 
 from collections.abc import Iterator
@@ -10,16 +11,21 @@ import numpy as np
 
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, from_block, preceding
-from hazardbook.check.rule import Finding, Rule, finding_at
+from hazardbook.check.rule import Finding, Rule, Unjudged, finding_at
 from hazardbook.emulator.threads import ballot
-from hazardbook.ir.effects import AwaitPredecessor
+from hazardbook.ir.effects import AwaitPredecessor, LaunchDependents
 from hazardbook.ir.ssa import Node, slice_of
 
 CONDITION = "That is safe only if the previous kernel does not write this memory."
 
 
-def check(kernel: Kernel) -> Iterator[Finding]:
+def check(kernel: Kernel) -> Iterator[Finding | Unjudged]:
     if not (waits := kernel.code.having(AwaitPredecessor)):
+        if kernel.code.having(LaunchDependents) and kernel.in_global_memory(reads=True):
+            yield Unjudged(
+                "it lets the next kernel start early but does not wait for the previous one, which "
+                "is right only if it is not itself launched as a dependent"
+            )
         return
     descriptor_reads = (
         n for n in kernel.code.accesses if n.op == "descriptor" and len(n.operands) > 1
@@ -39,9 +45,12 @@ def check(kernel: Kernel) -> Iterator[Finding]:
     early = sorted(reads & before | without_waiting, key=lambda node: node.rank)
     for read in _one_for_each_base(kernel, early):
         what = f"this read of global memory can run before the wait at {waits[0].where}."
-        yield finding_at(
-            "warning", read, f"{what} {CONDITION} Otherwise move the read below the wait."
-        )
+        cure = "move the read below the wait"
+        if read not in before:
+            cure = "let this thread run the wait too, before the read"
+        if read.access.cache == "non-coherent":  # which the compiler may have moved here
+            cure += ", and remove __ldg or const __restrict__"
+        yield finding_at("warning", read, f"{what} {CONDITION} Otherwise {cure}.")
     late = (node for node in kernel.code.accesses if node in reads and node not in early)
     for read in [node for node in late if node.access.cache == "non-coherent"][:1]:
         what = f"the compiler may move this non-coherent load above the wait at {waits[0].where}."

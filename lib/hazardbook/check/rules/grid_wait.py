@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.scopes import reach_of_wait
 from hazardbook.check.rule import Finding, Rule, finding_at
 from hazardbook.ir.waits import takes_a_ticket
 
@@ -16,6 +17,8 @@ def check(kernel: Kernel) -> Iterator[Finding]:
     writes = kernel.in_global_memory(reads=False)
     tickets = [node for node in writes if takes_a_ticket(node) and node.users]
     for wait in kernel.waits:
+        if reach_of_wait(kernel, wait, writes).scope != "gpu":
+            continue  # the threads of a block, or of a cluster, are sure to run together
         if ticket := next((node for node in tickets if node.rank < wait.polls[0].rank), None):
             advice = (
                 f"That is safe if the atomic at {ticket.where} is a ticket and each block waits "

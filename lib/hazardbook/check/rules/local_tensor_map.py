@@ -6,7 +6,10 @@ from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.rule import Finding, Rule, finding_at
 from hazardbook.ir.ssa import Node
 
-ALTERNATIVE = "or keep the descriptor in constant or global memory."
+ALTERNATIVE = (
+    "or keep the descriptor in constant memory. One that the kernel edits belongs in global "
+    "memory, with fence.proxy.tensormap after the edit and before each use."
+)
 
 
 def check(kernel: Kernel) -> Iterator[Finding]:

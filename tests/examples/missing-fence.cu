@@ -188,3 +188,9 @@ if (slot == n) y[1] = 1; else if (slot < n) y[2 + slot] = own[t ^ 1];
 if (t == 0) for (int job = blockIdx.x; job < n; job = gridDim.x + atomicAdd(y, 1)) x[job] += 1;
 // warning: neither a fence nor a barrier
 x[t] = n; FIX(SYNC;) if (t == 0) { FIX(__threadfence();) flag[blockIdx.x] = 1; }
+// sound: the other warps arrive at an mbarrier that the leader's warp waits for
+if (t == 0) init(full, 96);
+SYNC; if (warp) x[t] = n;
+s[t] = n; __syncwarp(); if (warp) arrive(full); else { await(full, 0); if (t == 0) release(y, s[1]); }
+// sound: a block's own counter beside the grid's flag
+if (t == 0) { atomicAdd_block(y + 1 + blockIdx.x, 1); __threadfence(); atomicAdd(y, 1); while (acquire(y) < gridDim.x) {} }

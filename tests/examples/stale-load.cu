@@ -85,3 +85,8 @@ Pair* pairs = (Pair*)x; int i = blockIdx.x * blockDim.x + t;
 pairs[i].second = n; SYNC; y[i] = __ldg(&pairs[i ^ 1].first);
 // sound: an unrolled update in place
 for (int i = t; i < n; i += 128) x[i] = __ldg(x + i) + 1;
+// sound: the news is in the other half of the polled vector, no bounds
+int ready, sum;
+do ASM("ld.relaxed.gpu.v2.b32 {%0, %1}, [%2];" : "=r"(ready), "=r"(sum) : "l"(flag + 2 * blockIdx.x)); while (!ready);
+ASM("st.relaxed.gpu.v2.b32 [%0], {%1, %2};" :: "l"(flag + 2 * blockIdx.x + 2), "r"(1), "r"(sum + n));
+y[sum + t] = x[t];

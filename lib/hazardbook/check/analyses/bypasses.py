@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
-from hazardbook.check.analyses.path_facts import PathFacts, conditions_of, has_rows
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.path_facts import PathFacts, conditions_of, has_rows
 from hazardbook.check.analyses.paths import EdgeFilter, following, preceding
 from hazardbook.ir.addresses import formula
 from hazardbook.ir.flow import Block

@@ -64,8 +64,8 @@ class Conditions:
         With `if (mode && t < n)`, the threads that skip the body then know that `mode` is true.
         """
         taken = (branch.operands[0], True), (branch.operands[0], False)
-        parts = (part for way in taken if branch.op == "branch" for part in _implied(*way))
-        uniform = (self._of_predicate(node, holds) for node, holds in parts if is_uniform(node))
+        parts = (part for way in taken if branch.op == "branch" for part in implied(*way))
+        uniform = (self.of_predicate(node, holds) for node, holds in parts if is_uniform(node))
         return self.at(branch.block).union(*uniform)
 
     def along(self, block: Block, successor: Block, facts: Facts) -> Facts | None:
@@ -146,10 +146,11 @@ class Conditions:
 
     def _of_branch(self, block: Block, successor: Block) -> Iterator[Truth | Inequality]:
         if (branch := block.branch) and branch.op == "branch":
-            yield from self._of_predicate(branch.operands[0], block.targets[0] is successor)
+            yield from self.of_predicate(branch.operands[0], block.targets[0] is successor)
 
-    def _of_predicate(self, predicate: Value, holds: bool) -> Iterator[Truth | Inequality]:
-        for part, truth in _implied(predicate, holds):
+    def of_predicate(self, predicate: Value, holds: bool) -> Iterator[Truth | Inequality]:
+        """The facts from a predicate's having this value."""
+        for part, truth in implied(predicate, holds):
             yield self._truth(part, truth)
             if len(ways := self._meanings(part, truth, {})) == 1:
                 yield from ways[0]
@@ -248,13 +249,13 @@ def _steps_of(phi: Node) -> list[tuple[Value, int]]:
     return fixed if len(fixed) == len(step) else []
 
 
-def _implied(predicate: Value, holds: bool) -> Iterator[tuple[Node, bool]]:
+def implied(predicate: Value, holds: bool) -> Iterator[tuple[Node, bool]]:
     """The predicate with its value, and each of its parts whose value follows from that."""
     if isinstance(predicate, Node):
         yield predicate, holds
         if predicate.op in ("not", "and" if holds else "or"):
             for operand in predicate.operands:
-                yield from _implied(operand, holds != (predicate.op == "not"))
+                yield from implied(operand, holds != (predicate.op == "not"))
 
 
 def _is_product(node: Node) -> bool:

@@ -11,8 +11,8 @@ from collections.abc import Hashable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from hazardbook.check.analyses.path_facts import conditions_of, relation_of
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.path_facts import conditions_of, relation_of
 from hazardbook.emulator.threads import MOST_THREADS, WARP
 from hazardbook.ir.addresses import LinearSum, addends, formula
 from hazardbook.ir.flow import Block

@@ -6,16 +6,20 @@ The control-flow graph has paths that no thread takes. In
     if (threadIdx.x == 0) *flag = 1;
 
 one path reaches the flag without the fence, but the condition on the flag rules that path out.
+`conditions.py` relates comparisons by algebra. This adds the set of threads that meet them, which
+it finds by working out each condition on `threadIdx.x` for every thread.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
+from hazardbook.check.analyses.conditions import LOGIC, Conditions, Facts, implied
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.uniformity import ThreadLayout
 from hazardbook.emulator.arithmetic import Bits, operation
 from hazardbook.emulator.threads import MOST_THREADS, WARP, Mask
-from hazardbook.ir.addresses import formula
 from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node, Value
 
@@ -27,20 +31,15 @@ Condition = tuple[Node, bool]  # a predicate, and the value that it has
 
 def conditions_of(kernel: Kernel, node: Node) -> Iterator[Condition]:
     """The conditions under which an instruction runs. `a && b` counts as two."""
-    pending = [
+    taken = [
         (branch.operands[0], arm is branch.block.targets[0])
         for branch, arm in kernel.dominators.conditions(node.block)
         if branch.op == "branch"
     ]
-    pending += [] if node.guard is None else [(node.guard, True)]
-    seen = set()
-    for test, holds in pending:  # which grows
-        if isinstance(test, Node) and test not in seen:
-            seen.add(test)
-            if test.op == "not" or test.op == ("and" if holds else "or"):
-                pending += [(part, holds != (test.op == "not")) for part in test.operands]
-            else:
-                yield test, holds
+    taken += [] if node.guard is None else [(node.guard, True)]
+    for test, holds in (part for condition in taken for part in implied(*condition)):
+        if test.op not in ("not", "and" if holds else "or"):
+            yield test, holds
 
 
 def relation_of(test: Node, holds: bool) -> str:
@@ -50,6 +49,16 @@ def relation_of(test: Node, holds: bool) -> str:
     words = (UNSIGNED.get(word, word) for word in test.form.mode)
     relation = next((word for word in words if word in OPPOSITE), "")
     return relation if holds else OPPOSITE.get(relation, "")
+
+
+def equalities(test: Node, holds: bool) -> Iterator[tuple[Node, Value]]:
+    """The values that a condition finds to be equal to others, each with the other."""
+    pending = [test.operands, test.operands[::-1]] if relation_of(test, holds) == "eq" else []
+    for value, other in pending:  # which grows
+        if isinstance(value, Node):
+            yield value, other
+            if other == 0 and value.op == "or":  # as compilers write `a == 0 && b == 0`
+                pending += [[part, 0] for part in value.operands]
 
 
 class PathFacts:
@@ -66,28 +75,18 @@ class PathFacts:
         if not has_rows(kernel):
             self._registers["laneid"] = np.arange(width) % WARP
         self.threads: Mask = np.ones(width, bool)
-        self._truths: dict[Hashable, bool] = {}
-        self._equals: dict[Hashable, Value] = {}
+        self._others: list[Condition] = []  # those that depend on more than `threadIdx.x`
+        self._numbers: dict[Node, int] = {}
         self._values: dict[Node, Bits | None] = {}
         for test, holds in conditions_of(kernel, node):
             self._assume(test, holds)
 
-    def equal_to(self, value: Node) -> Hashable | None:
-        """The formula of what a condition has found the value to be, if one has."""
-        other = self._equals.get(formula(value))
-        return None if other is None else formula(other)
-
-    def suppose(self, value: Value, other: Value) -> None:
-        """Also take these two to be equal."""
-        if not isinstance(value, Node):
-            return
-        if isinstance(other, int) and (bits := self._value(value)) is not None and bits.ndim:
-            self._keep((bits ^ other) & 0xFFFFFFFF == 0)
-        elif other == 0 and value.op == "or":  # as compilers write `a == 0 && b == 0`
-            for part in value.operands:
-                self.suppose(part, 0)
+    def suppose(self, value: Node, number: int) -> None:
+        """Also take the value to be this number."""
+        if (bits := self._value(value)) is not None and bits.ndim:
+            self._keep((bits ^ number) & 0xFFFFFFFF == 0)
         else:
-            self._equals[formula(value)] = other
+            self._numbers[value] = number
             self._values.clear()
 
     def allows(self, source: Block, target: Block, *, any_thread: bool = False) -> bool:
@@ -107,11 +106,10 @@ class PathFacts:
     def _assume(self, test: Node, holds: bool) -> None:
         if (bits := self._value(test)) is not None and bits.ndim:
             return self._keep((bits != 0) == holds)
-        key, is_negated = _key(test)
-        self._truths[key] = holds != is_negated
-        if relation_of(test, holds) == "eq":
-            self.suppose(*test.operands)
-            self.suppose(*test.operands[::-1])
+        self._others.append((test, holds))
+        for value, other in equalities(test, holds):
+            if isinstance(other, int):
+                self.suppose(value, other)
 
     def _keep(self, threads: Mask) -> None:
         if (both := self.threads & threads).any():  # else the guess at the block's size is wrong
@@ -120,19 +118,26 @@ class PathFacts:
     def _truth(self, test: Value, threads: Mask, depth: int) -> bool | None:
         if isinstance(test, int):
             return bool(test)
-        key, is_negated = _key(test)
-        if key in self._truths:
-            return self._truths[key] != is_negated
         if (bits := self._value(test)) is not None:
             held = np.broadcast_to(bits != 0, len(threads))[threads]
             return True if held.all() else None if held.any() else False
-        if not depth or test.op not in ("not", "and", "or"):
-            return None
+        if (test, True) in self._others or (test, False) in self._others:
+            return (test, True) in self._others
+        if not depth or test.op not in LOGIC:
+            return self._algebra[0].decide(test, self._algebra[1]) if self._others else None
         parts = {self._truth(part, threads, depth - 1) for part in test.operands}
         if test.op == "not":
             return None if None in parts else False in parts
         decisive = test.op == "or"
         return decisive if decisive in parts else None if None in parts else not decisive
+
+    @cached_property
+    def _algebra(self) -> tuple[Conditions, Facts]:
+        kernel, most = self._kernel, self._kernel.max_threads or MOST_THREADS
+        layout = ThreadLayout(kernel.code, kernel.addresses, kernel.shape, most)
+        conditions = Conditions(kernel.dominators, layout)
+        facts = (conditions.of_predicate(test, holds) for test, holds in self._others)
+        return conditions, Facts().union(*facts)
 
     def _value(self, value: Value, depth: int = DEEPEST) -> Bits | None:
         """What it is for each `threadIdx.x`, if nothing else that is unknown has a part in it."""
@@ -143,8 +148,8 @@ class PathFacts:
         return self._values[value]
 
     def _computed(self, node: Node, depth: int) -> Bits | None:
-        if self._equals and isinstance(number := self._equals.get(formula(node)), int):
-            return np.int64(number)
+        if node in self._numbers:
+            return np.int64(self._numbers[node])
         if node.effect or not node.operands or node.op in ("phi", "parameter"):
             return self._registers.get(node.op)
         operands = []
@@ -159,18 +164,3 @@ class PathFacts:
 def has_rows(kernel: Kernel) -> bool:
     """Does it use `threadIdx.y` or `threadIdx.z`?"""
     return any(node.op in ("tid.y", "tid.z") for node in kernel.code.blocks[0].nodes)
-
-
-def _key(test: Node) -> tuple[Hashable, bool]:
-    """A key that a comparison shares with its opposite, and which of the two it is."""
-    if not (relation := relation_of(test, True)):
-        return formula(test), False
-    a, b = map(formula, test.operands)
-    if relation in ("eq", "ne"):
-        return frozenset((a, b)), relation == "ne"
-    if relation in ("gt", "le"):
-        a, b = (a, b + 1) if isinstance(b, int) else (b, a)
-        is_less = (relation == "le") == isinstance(test.operands[1], int)
-    else:
-        is_less = relation == "lt"
-    return (test.form.source.kind == "s", a, b), not is_less

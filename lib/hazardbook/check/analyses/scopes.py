@@ -10,9 +10,9 @@ from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from hazardbook.check.analyses.path_facts import PathFacts
 from hazardbook.check.analyses.kernel import Kernel
-from hazardbook.ir.addresses import address_slice, distance, summed
+from hazardbook.check.analyses.path_facts import PathFacts, conditions_of, equalities
+from hazardbook.ir.addresses import address_slice, distance, fixed_bytes, formula, summed
 from hazardbook.ir.effects import Access, Barrier, Fence
 from hazardbook.ir.ssa import Node
 from hazardbook.ir.waits import GLOBAL, Wait, find_waits, takes_a_ticket
@@ -89,6 +89,9 @@ def waits_of_any_scope(kernel: Kernel) -> list[Wait]:
 
 def can_end(kernel: Kernel, write: Node, wait: Wait) -> bool:
     """Can a write to the polled array end the wait? A constant must be one that it accepts."""
+    own, polled = fixed_bytes(write), [fixed_bytes(poll) for poll in wait.polls]
+    if own and all(each and set(each).isdisjoint(own) for each in polled):
+        return False  # it is to another word
     if write.access.update in ("add", "or") and write.operands[-1] == 0:
         return False  # it only reads
     if write.op == "copy" or write.access.update not in ("", "exch", "cas"):
@@ -149,7 +152,7 @@ def _blocks_of(kernel: Kernel, axes: list[Node], sender: Node, receiver: Node) -
         kernel, axes, receiver
     ):
         return _Blocks.SAME
-    if _is_common_to_all_blocks(sender) or _is_common_to_all_blocks(receiver):
+    if _is_common_to_all_blocks(sender) and _is_common_to_all_blocks(receiver):
         return _Blocks.DIFFERENT
     if not (_differs_by_block(sender, axes) and _differs_by_block(receiver, axes)):
         return _Blocks.UNKNOWN
@@ -163,8 +166,8 @@ def _blocks_of(kernel: Kernel, axes: list[Node], sender: Node, receiver: Node) -
 
 def _only_block(kernel: Kernel, axes: list[Node], node: Node) -> list[Hashable]:
     """The index of the one block that runs it, as under `if (blockIdx.x == 0)`. Else empty."""
-    index = [*map(PathFacts(kernel, node).equal_to, axes)]
-    return [] if None in index else index
+    equal = dict(pair for each in conditions_of(kernel, node) for pair in equalities(*each))
+    return [formula(equal[axis]) for axis in axes] if equal.keys() >= set(axes) else []
 
 
 def _is_common_to_all_blocks(access: Node) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hazardbook.check.analyses.bypasses import Bypass, Orders, find_bypass, unordered_after
-from hazardbook.check.analyses.path_facts import PathFacts
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.path_facts import PathFacts
 from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.analyses.scopes import (
     FENCES,
@@ -105,7 +105,7 @@ class _SignalCheck:
     def _is_received(self, data: Node) -> bool:
         """Does the kernel show that another thread uses the data after seeing the signal?"""
         signal = self._signal
-        # A lock for the block, taken at one place, may be that of a block of one thread.
+        # A lock for the block that every thread takes may be meant for a block of one thread.
         is_alone = signal.locks and self._scope == "cta" and not self._kernel.max_threads
         if is_alone and PathFacts(self._kernel, self._node).threads.all():
             return False
@@ -169,9 +169,8 @@ class _SignalCheck:
                     yield self._overtakes(store, False, reason, advice)
                 elif bypass:
                     yield Unjudged(SKIPPABLE.format("wait for a bulk store"))
-                if not self._releases(self._node) and complete & set(
-                    self._before(self._releases)[0]
-                ):
+                unfenced, _ = self._before(self._releases)
+                if complete.intersection(unfenced) and not self._releases(self._node):
                     reason = "because no fence follows the wait for that bulk store"
                     yield self._overtakes(store, True, reason, f"Put {self._fence} after the wait.")
             elif all(map(_is_for_sources, waits)):
@@ -252,9 +251,7 @@ class _SignalCheck:
                 "warning", node, f"a few threads send this {name} while others {what}", data
             )
         elif not participants:
-            yield Unjudged(
-                "it is not known whether the thread that sends a flag wrote all its data"
-            )
+            yield Unjudged("it is not known whether a flag's sender wrote all of its data")
 
     def _missing_acquire(self) -> Said:
         """A lock's holder needs a fence at both ends. `stale-load` reports its cached loads."""
@@ -305,10 +302,13 @@ def _is_for_sources(wait: Node) -> bool:
 
 
 def _hands_over_writes(node: Node) -> bool:
-    """Is it an arrival at a barrier or an mbarrier that lets those who wait see earlier writes?"""
+    """Is it an arrival that lets those who wait see earlier writes, or a wait for such arrivals?"""
     match node.effect:
         case Barrier(arrives=True) | Phase(action="arrive" | "drop"):
             return not is_relaxed(node.effect) or follows_a_release(node, "cta")
+        case Barrier() | Phase(action="test" | "parity"):  # the writers may arrive on another path
+            last = preceding([node], lambda n: n.op in ("barrier", "phase"), this_pass=True)
+            return all(follows_a_release(n, "cta") for n in last if is_relaxed(n.effect))
     return False
 
 

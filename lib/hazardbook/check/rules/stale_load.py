@@ -110,12 +110,8 @@ def _cached_loads_after_a_wait(kernel: Kernel) -> Iterator[Finding | Unjudged]:
             continue
         reach, poll = reach_of_wait(kernel, wait, writes), wait.polls[0]
         if is_narrower(poll.access.scope, reach.scope):
-            what = (
-                "this loop polls with a block's scope, but another block writes what it waits for."
-            )
-            yield finding_at(
-                "error", poll, f"{what} Poll with an acquire that has the GPU's scope."
-            )
+            what = "this loop polls with a block's scope, but another block writes the word."
+            yield finding_at("error", poll, f"{what} Acquire it with the GPU's scope.")
             continue
         if any(is_acquire(poll, reach.scope) for poll in wait.polls):
             continue
@@ -164,7 +160,9 @@ def _unwritten(
 
     They may be inputs. Or another GPU may write them, or another argument may point to them.
     """
-    values = reachable(wait.polls, lambda n: n.users if n.op not in ("setp", "store") else ())
+    lines = {poll.line for poll in wait.polls}  # a poll may be one element of a vector
+    polled = (node for node in wait.loop.nodes if node.line in lines)
+    values = reachable(polled, lambda n: n.users if n.op not in ("setp", "store") else ())
     if any(node.op == "store" for node in values):  # the flag carries data, as in CUB's look-back
         # What it carries may be the place of more data, if the kernel releases any.
         if values.intersection(loads) and any(is_release(n, "gpu") for n in kernel.code.effects):

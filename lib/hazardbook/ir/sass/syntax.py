@@ -76,7 +76,7 @@ class SassOperand(NamedTuple):
 def parse_operands(operand_text: str) -> tuple[SassOperand, ...]:
     text = operand_text.replace(".reuse", "").replace(" ", "")
     if "[" in text:
-        text = _TWO_ADDRESSES.sub(r"\1,[", _DESCRIPTOR.sub("", text))
+        text = _TWO_ADDRESSES.sub(r"\1,[", _DESCRIPTOR.sub("", text)).rstrip(",")
     return tuple(map(parse_operand, text.split(","))) if text else ()
 
 

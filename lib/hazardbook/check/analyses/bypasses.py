@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from hazardbook.check.analyses.kernel import Kernel
-from hazardbook.check.analyses.path_facts import PathFacts, conditions_of, has_rows
 from hazardbook.check.analyses.paths import EdgeFilter, following, preceding
+from hazardbook.check.analyses.thread_facts import ThreadFacts, conditions_of, has_rows
 from hazardbook.ir.addresses import formula
 from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node, slice_of
@@ -30,11 +30,11 @@ def find_bypass(kernel: Kernel, first: Node, second: Node, orders: Orders) -> By
     One thread may run both. Or the first one's thread may go on to a barrier or a warp operation,
     and the second one's thread go on from there.
     """
-    early, late = PathFacts(kernel, first), PathFacts(kernel, second)
+    early, late = ThreadFacts(kernel, first), ThreadFacts(kernel, second)
     arms = {arm for _, arm in kernel.dominators.conditions(second.block)}
     headers = {loop.header for loop in second.block.loops}
 
-    def ways(*own: PathFacts) -> EdgeFilter:
+    def ways(*own: ThreadFacts) -> EdgeFilter:
         def is_open(source: Block, target: Block) -> bool:
             if target in headers and source.order >= target.order:
                 return False
@@ -66,7 +66,7 @@ def unordered_after(kernel: Kernel, starts: list[Node], orders: Orders) -> list[
 
     As far as a barrier or a warp operation, the path is one that the threads of `starts` can take.
     """
-    facts = PathFacts(kernel, starts[0])
+    facts = ThreadFacts(kernel, starts[0])
     own = following(
         starts,
         lambda node: orders(node) or _is_a_meeting(node),
@@ -101,7 +101,7 @@ def _weighed(kernel: Kernel, first: Node, second: Node, skipped: list[Node]) -> 
     loops = set(first.block.loops) - set(second.block.loops)
     in_its_loop = all(loops.intersection(node.block.loops) for node in skipped)
     common = roots & _roots(slice_of(ends - around))
-    if not has_rows(kernel):  # `PathFacts` has then related all the conditions on the index
+    if not has_rows(kernel):  # `ThreadFacts` has then related all the conditions on the index
         common = {root for root in common if not (isinstance(root, Node) and root.op == "tid.x")}
     is_unrelated = not common and not any(node.op in NOT_FOLLOWED for node in made_of)
     return Bypass(skipped[-1], in_its_loop or is_unrelated, by_thread)

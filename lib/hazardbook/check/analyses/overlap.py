@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from hazardbook.check.analyses.kernel import Kernel
-from hazardbook.check.analyses.path_facts import conditions_of, relation_of
+from hazardbook.check.analyses.thread_facts import conditions_of, relation_of
 from hazardbook.emulator.threads import MOST_THREADS, WARP
 from hazardbook.ir.addresses import LinearSum, addends, formula
 from hazardbook.ir.flow import Block

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hazardbook.check.analyses.kernel import Kernel
-from hazardbook.check.analyses.path_facts import PathFacts, conditions_of, equalities
+from hazardbook.check.analyses.thread_facts import ThreadFacts, conditions_of, equalities
 from hazardbook.ir.addresses import address_slice, distance, fixed_bytes, formula, summed
 from hazardbook.ir.effects import Access, Barrier, Fence
 from hazardbook.ir.ssa import Node
@@ -98,7 +98,7 @@ def can_end(kernel: Kernel, write: Node, wait: Wait) -> bool:
         return True
     if len(wait.polls) > 1 or not isinstance(value := write.operands[-1], int):
         return True
-    facts, loop = PathFacts(kernel, wait.polls[0]), wait.loop
+    facts, loop = ThreadFacts(kernel, wait.polls[0]), wait.loop
     facts.suppose(wait.polls[0], value)
     ways_out = ((b, s) for b in loop.exits for s in b.successors if s not in loop.blocks)
     return any(facts.allows(*way) for way in ways_out)
@@ -141,7 +141,7 @@ def _is_one_block(kernel: Kernel, axes: list[Node], exchanges: Sequence[Exchange
             return True
     elif axes or any(n.users and takes_a_ticket(n) for n in kernel.in_global_memory(reads=False)):
         return False
-    sides = ([PathFacts(kernel, end).threads for end in exchange] for exchange in exchanges)
+    sides = ([ThreadFacts(kernel, end).threads for end in exchange] for exchange in exchanges)
     return any(not (senders & receivers).any() for senders, receivers in sides)
 
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from hazardbook.check.analyses.bypasses import Bypass, Orders, find_bypass, unordered_after
 from hazardbook.check.analyses.kernel import Kernel
-from hazardbook.check.analyses.path_facts import PathFacts
 from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.analyses.scopes import (
     FENCES,
@@ -28,6 +27,7 @@ from hazardbook.check.analyses.signals import (
     is_a_tensor_store,
     payload_of,
 )
+from hazardbook.check.analyses.thread_facts import ThreadFacts
 from hazardbook.check.findings import gravest_first
 from hazardbook.check.rule import Finding, Rule, Severity, Unjudged, finding_at
 from hazardbook.emulator.threads import ballot
@@ -107,7 +107,7 @@ class _SignalCheck:
         signal = self._signal
         # A lock for the block that every thread takes may be meant for a block of one thread.
         is_alone = signal.locks and self._scope == "cta" and not self._kernel.max_threads
-        if is_alone and PathFacts(self._kernel, self._node).threads.all():
+        if is_alone and ThreadFacts(self._kernel, self._node).threads.all():
             return False
         return signal.used_after is not None and not is_a_tensor_store(data)
 
@@ -186,7 +186,7 @@ class _SignalCheck:
 
     def _waits_for(self, store: Node, before: list[Node]) -> tuple[list[Node], set[Node]]:
         """The waits between a bulk store and the signal, and those that see the store finished."""
-        facts, later = PathFacts(self._kernel, store), set(following([store]))
+        facts, later = ThreadFacts(self._kernel, store), set(following([store]))
         commits, waits, complete = 0, [], set()
         for node in before:
             effect = node.effect

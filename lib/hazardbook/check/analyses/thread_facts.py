@@ -61,7 +61,7 @@ def equalities(test: Node, holds: bool) -> Iterator[tuple[Node, Value]]:
                 pending += [[part, 0] for part in value.operands]
 
 
-class PathFacts:
+class ThreadFacts:
     """The conditions under which one instruction runs, and what follows from them.
 
     `threads` has the values of `threadIdx.x` that meet them. A block whose shape is not stated is

@@ -95,6 +95,7 @@ GO = "k<<<1, t>>>();"
         ("dim3 t(16, 2); k<<<n, t, t.x * t.y * sizeof(int), stream>>>();", "16x2+128"),
         ("k << <1, 32 >> > ();", "32"),
         (f'int t = 64; printf("%d", t); cudaMemset(p.x, 0, t); {GO}', "64"),
+        (f"int t = 1, u; if (u = 2, t = 32; big) {GO}", "32"),
         (f"int t = 64; {{ int t = 32; t++; }} {GO}", "64"),
         (f"int t = 64; for (int i = 0; i < n; i++) {{ {GO} }}", "64"),
         (f"int t = 64; if (!n) goto end; {GO} end: return;", "64"),
@@ -291,6 +292,12 @@ def test_launches_are_read_across_the_files_of_a_run(cli, tmp_path, monkeypatch)
     before, after = ran.out.split("No file that was checked launches")
     assert ran.status == 1 and before.count(": error: ") == 4 and after.count(": error: ") == 1
     assert "in unused" in after and "5 errors" in after
+
+    # A file that does not compile may launch any kernel that it names.
+    broken = '#include "kernels.cuh"\nvoid f() { unused<<<1, 1>>>(0); }'
+    ran = cli(".", "--arch=sm_90", broken_cu=broken)
+    assert ran.status == 2 and "in unused" in ran.out and "No file that was" not in ran.out
+    (tmp_path / "broken.cu").unlink()
 
     # A recorded launch stands for the sites that could have made it, and not for the others.
     seen = KnownLaunch("recorded", block=(128, 1, 1))

@@ -127,6 +127,12 @@ def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
+def any_launched(answers: Iterable[bool | None]) -> bool | None:
+    """Whether a kernel is launched, from what each file says of that. None is "not known"."""
+    said = set(answers)
+    return True if True in said else None if None in said else False
+
+
 def launched_first(findings: Iterable[Finding]) -> list[Finding]:
     """In the order of the report: by severity, but last those in kernels that nothing launches."""
     return sorted(gravest_first(findings), key=lambda finding: finding.launched is False)

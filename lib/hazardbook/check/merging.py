@@ -18,6 +18,7 @@ from hazardbook.check.findings import (
     Finding,
     SkippedKernel,
     Unjudged,
+    any_launched,
     gravest_first,
     launched_first,
 )
@@ -229,16 +230,14 @@ def _line(found: Finding) -> object:
 def _merged(findings: Iterable[Occurrences]) -> list[Finding]:
     """One finding for each list of occurrences, in the order of the report."""
     merged = [
-        replace(gravest_first(each)[0], fingerprints=fingerprints(each), launched=_launched(each))
+        replace(
+            gravest_first(each)[0],
+            fingerprints=fingerprints(each),
+            launched=any_launched(found.launched for found in each),
+        )
         for each in findings
     ]
     return launched_first(sorted(merged, key=lambda found: (found.file, found.line or 0)))
-
-
-def _launched(occurrences: Occurrences) -> bool | None:
-    """A kernel in a header is launched if any of the files that have it launches it."""
-    answers = {found.launched for found in occurrences}
-    return True if True in answers else None if None in answers else False
 
 
 def _with_its_call(found: Finding) -> Finding:

@@ -1,6 +1,6 @@
 """Getting a verdict on every kernel: once each, on all cores, and not again in the next run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hazardbook.check import workers
@@ -79,16 +79,7 @@ class VerdictStore:
         with WorkerPool(self._settings.cores) as pool:
             pool.expect(sum(code.size for code in new.values()))
             self._list_kernels(pool, new)
-            self.usages.learn(
-                sources,
-                [
-                    (s, m.arch, k)
-                    for s in sources
-                    for m in s.modules
-                    for k in self._listed(s, m)
-                    if s.wants(k.symbol, k.name)
-                ],
-            )
+            self.usages.learn(sources, [*self._builds(sources)])
             pending: dict[VerdictKey, tuple[DeviceCode, int]] = {}
             for source, module in modules:
                 kernels = self._kernels[id(source), module.digest] = self._used(source, module)
@@ -127,12 +118,18 @@ class VerdictStore:
         listing = self._listings[self._key(source, module)]
         return listing if isinstance(listing, list) else []
 
+    def _builds(self, sources: Sequence[Source]) -> Iterator[tuple[Source, str, ListedKernel]]:
+        for source in sources:
+            for module in source.modules:
+                for kernel in self._listed(source, module):
+                    if source.wants(kernel.symbol, kernel.name):
+                        yield source, module.arch, kernel
+
     def _used(self, source: Source, module: DeviceCode) -> list[ModuleKernel]:
         kernels = []
         for kernel in self._listed(source, module):
-            is_wanted = source.wants(
-                kernel.symbol, kernel.name
-            ) and not self._settings.excludes_kernel(kernel.name)
+            is_excluded = self._settings.excludes_kernel(kernel.name)
+            is_wanted = source.wants(kernel.symbol, kernel.name) and not is_excluded
             usage, launched = self.usages.of(source, kernel) if is_wanted else (Usage(), None)
             position = (module.digest, kernel.symbol) if source.has_lines else None
             key = VerdictKey(kernel.fingerprint, usage, position)

@@ -1,15 +1,18 @@
 """Giving each kernel of a run the launches that were read for it, from any of the run's files."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from hazardbook.check.findings import any_launched
+from hazardbook.check.inputs.host.host_view import LAUNCHES
 from hazardbook.check.inputs.host.launches import ReadLaunch
-from hazardbook.check.inputs.source import Source
+from hazardbook.check.inputs.source import Source, text_of
 from hazardbook.check.launches.parameters import ListedKernel
 from hazardbook.check.launches.source_types import FLOATS, Declaration, SourceType
-from hazardbook.check.names import template
+from hazardbook.check.names import template, unqualified
 from hazardbook.errors import BadInput
 from hazardbook.launches import KnownArgument, KnownLaunch
 
@@ -26,22 +29,21 @@ class ReadLaunches:
     ) -> None:
         hosts = [source.host for source in sources if source.host]
         self._has_sites = any(host.has_sites for host in hosts)
+        # By unqualified name, the launches in the files that have only a kernel's prototype.
+        self._from_afar: dict[str, list[tuple[str, ReadLaunch]]] = defaultdict(list)
+        for name, launches in (each for host in hosts for each in host.of_other_files.items()):
+            self._from_afar[name.rpartition("::")[2]] += [(name, launch) for launch in launches]
         self._by_code: dict[object, dict[ReadLaunch, None]] = defaultdict(dict)
-        self._by_definition: dict[object, set[bool | None]] = defaultdict(set)
-        self._from_afar: dict[str, list[ReadLaunch]] = defaultdict(list)
-        self._definitions: dict[str, set[object]] = defaultdict(set)
-        for host in hosts:
-            for name, launches in host.of_other_files.items():
-                self._from_afar[name] += launches
-        for source, kernel in kernels:
-            if source.compiled:
-                own = source.host.of_symbols.get(kernel.symbol) if source.host else None
-                definition = _definition(source, kernel)
-                self._definitions[template(kernel.name)].add(definition)
-                self._by_code[kernel.name, kernel.fingerprint] |= dict.fromkeys(own or ())
-                self._by_definition[definition] |= (
-                    {None} if own is None else {each.is_made for each in own}
-                )
+        self._is_made: dict[object, set[bool | None]] = defaultdict(set)  # by definition
+        self._definitions: dict[str, set[object]] = defaultdict(set)  # by name
+        for source, kernel in (pair for pair in kernels if pair[0].compiled):
+            own = source.host.of_symbols.get(kernel.symbol) if source.host else None
+            self._definitions[kernel.name].add(definition := _definition(source, kernel))
+            self._by_code[kernel.name, kernel.fingerprint] |= dict.fromkeys(own or ())
+            self._is_made[definition] |= {None} if own is None else {each.is_made for each in own}
+        failed = {file for source in sources if not source.modules for file in source.included}
+        texts = filter(LAUNCHES.search, map(text_of, failed)) if hosts else ()
+        self._in_failed_files = {word for text in texts for word in re.findall(r"\w+", text)}
 
     def of(
         self, source: Source, kernel: ListedKernel, parameters: Sequence[Declaration]
@@ -49,27 +51,24 @@ class ReadLaunches:
         """The kernel's launches, and whether the program makes any, if that is known."""
         if not source.host or kernel.symbol not in source.host.of_symbols:
             return [], None
-        name = template(kernel.name)
-        from_afar = self._from_afar.get(name, [])
-        if kernel.symbol == name:  # it is `extern "C"`, so its namespace is no part of its name
-            from_afar = [
-                each
-                for n, those in self._from_afar.items()
-                if n.rpartition("::")[2] == name
-                for each in those
-            ]
-        if len(self._definitions[name]) > 1 or name != kernel.name:  # another may be meant
-            from_afar = [ReadLaunch(each.place, is_made=None) for each in from_afar]
+        from_afar = self._launches_from_afar(kernel)
         launches = [*self._by_code[kernel.name, kernel.fingerprint], *from_afar]
-        made = self._by_definition[_definition(source, kernel)] | {
-            each.is_made for each in from_afar
-        }
-        # An `extern "C"` kernel can be loaded by its name, and code with no site is a library.
-        is_unknown = None in made or not (made or (self._has_sites and kernel.symbol != name))
         # What dead code would launch still shows how the kernel is meant to be launched.
         used = [each for each in launches if each.is_made is not False] or launches
-        launched = True if True in made else None if is_unknown else False
-        return [_known(each, parameters) for each in used], launched
+        made = {*self._is_made[_definition(source, kernel)], *(each.is_made for each in from_afar)}
+        # An `extern "C"` kernel can be loaded by its name, and code with no site is a library.
+        is_for_others = not made and (kernel.symbol == kernel.name or not self._has_sites)
+        if None in made or is_for_others or unqualified(kernel.symbol) in self._in_failed_files:
+            made.add(None)
+        return [_known(each, parameters) for each in used], any_launched(made)
+
+    def _launches_from_afar(self, kernel: ListedKernel) -> list[ReadLaunch]:
+        name, is_extern_c = template(kernel.name), kernel.symbol == kernel.name
+        namesakes = self._from_afar.get(name.rpartition("::")[2], [])
+        launches = [launch for whole, launch in namesakes if is_extern_c or whole == name]
+        if len(self._definitions[kernel.name]) > 1 or name != kernel.name:  # another may be meant
+            return [ReadLaunch(each.place, is_made=None) for each in launches]
+        return launches
 
 
 def _definition(source: Source, kernel: ListedKernel) -> object:

@@ -143,28 +143,14 @@ class _FileReader:
     def _launches(self, site: LaunchSite, bound: BoundTerms) -> list[ReadLaunch]:
         """One for each way to the site that gives it other numbers."""
         is_made = site.is_reached and not PathKnowledge(frozenset(), bound).rules_out(site.facts)
-        launches = []
-        for case in PathKnowledge(site.facts, bound).cases(
-            [*site.block, site.shared, *site.arguments]
-        ):
-            grid, block = (_numbers(case, shape) for shape in (site.grid, site.block))
+        values, launches = [*site.block, site.shared, *site.arguments], []
+        for case in PathKnowledge(site.facts, bound).cases(values):
+            grid, block = _numbers(case, site.grid), _numbers(case, site.block)
             [shared], arguments = _numbers(case, [site.shared]), _numbers(case, site.arguments)
-            shapes = {"grid": grid, "block": block}
-            fits = all(
-                is_possible(name, [1 if n is None else n for n in shape])
-                for name, shape in shapes.items()
-            )
-            if fits and (shared or 0) <= MOST_SHARED:  # otherwise the driver refuses it
-                whole = (None if None in shape else shape for shape in (grid, block))
+            if _may_fit("grid", grid) and _may_fit("block", block) and (shared or 0) <= MOST_SHARED:
+                place = self._place(site.callee)
                 launches.append(
-                    ReadLaunch(
-                        self._place(site.callee),
-                        next(whole),
-                        next(whole),
-                        shared,
-                        arguments,
-                        is_made,
-                    )
+                    ReadLaunch(place, _whole(grid), _whole(block), shared, arguments, is_made)
                 )
         return launches or [self._unknown(site)._replace(is_made=is_made)]
 
@@ -199,6 +185,15 @@ def _numbers(knowledge: PathKnowledge, values: Iterable[HostValue]) -> tuple[Any
     return tuple(each.number if isinstance(each, Constant) else None for each in simplified)
 
 
+def _whole(shape: tuple[Any, ...]) -> tuple[int, ...] | None:
+    return None if None in shape else shape
+
+
+def _may_fit(name: str, shape: tuple[Any, ...]) -> bool:
+    """If it does not, the driver refuses the launch, so the kernel never runs with it."""
+    return is_possible(name, [1 if size is None else size for size in shape])
+
+
 def _is_a_kernel(declared: GlobalName) -> bool:
     return "__global__" in syntax.specifiers(declared.node)
 
@@ -209,17 +204,14 @@ def _parameters(function: GlobalName) -> Node | None:
 
 def _signature(function: GlobalName) -> tuple[NameScope, tuple[object, ...]]:
     """It is the same for a prototype and its definition, and differs between overloads."""
-    types = [
-        (
-            type and (plain_type(text(type)) or "".join(text(type).split())),
-            len(re.findall(r"[*\[]", text(part(each, "declarator")))),
-        )
-        for each in parts(_parameters(function))
-        for type in [part(each, "type")]
-        if text(each) != "void"
-    ]
-    is_specialised = "<" in text(syntax.declarator_layers(function.declarator)[-1])
-    return function.scope, (len(function.templates), *types) if not is_specialised else ()
+    if "<" in text(syntax.declarator_layers(function.declarator)[-1]):
+        return function.scope, ()  # it is a specialisation
+    types = []
+    for parameter in (each for each in parts(_parameters(function)) if text(each) != "void"):
+        base, declarator = text(part(parameter, "type")), text(part(parameter, "declarator"))
+        pointers = declarator.count("*") + declarator.count("[")
+        types.append((plain_type(base) or "".join(base.split()), pointers))
+    return function.scope, (len(function.templates), *types)
 
 
 def _could_mean(site: LaunchSite, function: GlobalName, may_omit: bool) -> bool:

@@ -88,13 +88,9 @@ class FunctionVariables:
                 self.hidden.add(text(part(node, "name")))
         is_statement &= bool(HOLDS_STATEMENTS.fullmatch(kind)) or kind == "comma_expression"
         for child, is_read in zip(children, [*reads, *[False] * len(children)], strict=False):
-            # What is in a condition is evaluated and not executed, and so is what is returned.
-            is_executed = kind not in (
-                "return_statement",
-                "throw_statement",
-                "co_return_statement",
-            ) and not _is_a_condition(node, child)
-            self._visit(child, is_read=is_read, is_statement=is_statement and is_executed)
+            self._visit(
+                child, is_read=is_read, is_statement=is_statement and _is_executed(node, child)
+            )
 
     def _visit_declaration(self, node: Node) -> None:
         type = part(node, "type")
@@ -144,10 +140,10 @@ def assigned_variable(assignment: Node) -> tuple[str, str] | None:
     return (text(target), axis) if target.type == "identifier" and axis in ("", *AXES) else None
 
 
-def _is_a_condition(parent: Node, child: Node) -> bool:
-    if parent.type == "condition_clause":
-        return child == part(parent, "value")
-    return parent.type in ("for_statement", "do_statement", "for_range_loop") and child in (
-        part(parent, "condition"),
-        part(parent, "right"),
+def _is_executed(parent: Node, child: Node) -> bool:
+    """`FunctionReader` only evaluates a condition, and what is returned or thrown."""
+    if parent.type.endswith(("return_statement", "throw_statement")):
+        return False
+    return child not in (part(parent, field) for field in ("condition", "value", "right")) or (
+        child.type == "condition_clause" or parent.type == "comma_expression"
     )

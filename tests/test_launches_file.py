@@ -4,6 +4,7 @@ import json
 import struct
 
 import pytest
+from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -115,6 +116,13 @@ def test_a_bad_file_is_refused_with_the_place_of_its_fault(tmp_path, text, compl
     with pytest.raises(BadInput) as refusal:
         read_launches(path)
     assert str(refusal.value).startswith(str(path)) and complaint in str(refusal.value)
+
+
+def test_the_manuals_example_can_be_read(tmp_path):
+    example = (ROOT / "docs/launches.md").read_text().partition("```json")[2].partition("```")[0]
+    (path := tmp_path / "launches.json").write_text(example)
+    [[launch]] = read_launches(path).values()
+    assert launch.block == (256, 1, 1) and [len(a.value) for a in launch.arguments] == [8, 8, 4, 4]
 
 
 def test_a_missing_file_is_refused(tmp_path):

@@ -4,6 +4,7 @@ import struct
 
 import pytest
 from check_samples import needs_nvcc, write
+from conftest import ROOT
 
 from hazardbook.check import check, workers
 from hazardbook.check.findings import CodeSite, Finding
@@ -167,6 +168,15 @@ def test_a_member_hides_a_constant_of_the_same_name():
         struct A {{ int t = 32; void f(); }}; struct B : A {{ void f() {{ {GO} }} }};
         void A::f() {{ {GO} }}"""
     assert shown(read(code, K).of_symbols[K]) == "?"
+
+
+def test_the_manuals_example():
+    example = (ROOT / "docs/launches.md").read_text().partition("```cuda")[2].partition("```")[0]
+    [launches] = read(
+        "__global__ void blur(float*, float*, int) {}" + example, "blur"
+    ).of_symbols.values()
+    assert shown(launches) == "16x16+1024 16x8+512"
+    assert {(each.grid, each.arguments) for each in launches} == {(None, (None, 0, None))}
 
 
 def test_arguments_and_the_grid():

@@ -1,6 +1,7 @@
 """The command `hazardbook check`: its options, its output and its exit status."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -13,6 +14,7 @@ NOT_SETTINGS = "run", "paths", "format", "notes", "unjudged"
 
 
 def _check(args: argparse.Namespace) -> int:
+    _import_numpy_without_threads()
     from hazardbook.check.workers import InternalFailure
 
     try:
@@ -21,6 +23,16 @@ def _check(args: argparse.Namespace) -> int:
         raise
     except Exception as error:  # Python's own status would be 1, which says that there is a finding
         raise InternalFailure.of(error).error(", ".join(args.paths)) from None
+
+
+def _import_numpy_without_threads() -> None:
+    """A check multiplies no matrices, and OpenBLAS's threads would spin on every core."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        try:
+            import_module("numpy")
+        finally:
+            del os.environ["OPENBLAS_NUM_THREADS"]  # a checked Python file may well multiply some
 
 
 def _report(args: argparse.Namespace) -> int:

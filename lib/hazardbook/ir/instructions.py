@@ -122,6 +122,14 @@ class Instruction(NamedTuple):
     guard: str = ""  # an access happens only where this register is true
 
 
+class ParameterPlace(NamedTuple):
+    """Where a kernel's parameter lies, for the `parameter` instructions that read it."""
+
+    variable: str  # the name of the variable whose address they take
+    start: int  # in bytes
+    size: int
+
+
 class Program(NamedTuple):
     """A whole kernel as a front end gives it, with every call inlined."""
 
@@ -130,3 +138,4 @@ class Program(NamedTuple):
     shape: Shape | None  # of the block, where the kernel demands one
     most_threads: int | None  # in a block, where the kernel has launch bounds
     name: str
+    parameters: tuple[ParameterPlace, ...]

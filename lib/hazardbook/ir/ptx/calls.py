@@ -12,6 +12,7 @@ from hazardbook.ir.instructions import (
     Instruction,
     NotUnderstood,
     Operand,
+    ParameterPlace,
     Program,
     Type,
 )
@@ -62,7 +63,9 @@ def lower(module: Module, kernel: Function, follow_pointers: bool = False) -> Pr
     inliner = _Inliner(module, kernel, follow_pointers)
     most = kernel.bound("maxntid")
     shape, threads = kernel.bound("reqntid"), math.prod(most) if most else None
-    return Program(inliner.lower_kernel(), inliner.preset, shape, threads, demangle(kernel.name))
+    parameters = tuple(ParameterPlace(each.name, 0, each.size) for each in kernel.signature)
+    instructions, name = inliner.lower_kernel(), demangle(kernel.name)
+    return Program(instructions, inliner.preset, shape, threads, name, parameters)
 
 
 class _Activation(NamedTuple):

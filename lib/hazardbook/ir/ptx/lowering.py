@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Phase, WarpOperation
 from hazardbook.ir.instructions import (
@@ -31,6 +32,9 @@ from hazardbook.ir.ptx.syntax import Statement
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}(?:\|[^,]+)?|\([^)]*\)|[^,]+")
 _ADDRESS = re.compile(r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)")
 _ELEMENT = re.compile(r"[^\[\]{}(),|]+")
+_PLAIN_ADDRESS = r"\[(%[\w$]+)(?:\+(-?[1-9]\d{0,19}))?\]"
+_PLAIN_LOAD = re.compile(rf"(%[\w$]+),{_PLAIN_ADDRESS}")
+_PLAIN_STORE = re.compile(rf"{_PLAIN_ADDRESS},(%[\w$]+)")
 _UNUSUAL = re.compile(r"[{|!+]").search
 _NAMES_A_CLOCK = re.compile("|".join(CLOCKS)).search
 _SINK = re.compile(r"_(\$\w+)?")  # with the suffix of an inlined copy
@@ -114,6 +118,7 @@ class Lowering:
         self._places: tuple[Place, ...] = ()
         self._line, self._guard = 0, ""
         self._tables: dict[str, list[str]] = {}
+        self._kinds: dict[str, tuple[Form, str, int]] = {}
         self._handlers: dict[str, Callable[[Form, list[str]], None]] = {
             **dict.fromkeys(("load", "store", "atomic", "matrix"), self._access),
             **dict.fromkeys(("own", "timing", "opaque", "other", "activemask"), self._several),
@@ -133,26 +138,53 @@ class Lowering:
         raise NotImplementedError
 
     def lower(self, statements: list[Statement]) -> None:
-        handlers, append = self._handlers, self.instructions.append
+        """Most statements are one instruction with plain operands, and take a short cut here."""
+        append = self.instructions.append
+        # Calling the class would run a Python function for each instruction.
+        new = partial(tuple.__new__, Instruction)
         for opcode, text, guard, places, line in statements:
-            form = form_of(opcode)
             if opcode == "label":
-                append(Instruction(LABEL, "", [text], places, line))
+                append(new((LABEL, "", [text], places, line, 0, "")))
                 continue
-            if form.op == "bra":
+            form, kind, width = self._kinds.get(opcode) or self._kind_of(opcode)
+            if kind == "bra":
                 self._jump(guard.replace(" ", ""), text.strip(), "", places, line)
                 continue
-            is_unusual = guard or form.op in handlers or "cc" in form.mode or _UNUSUAL(text)
-            if not (is_unusual or (form.op in ("mov", "cvt") and _NAMES_A_CLOCK(text))):
-                target, *sources = "".join(text.split()).split(",")  # most statements are such
-                operands = [s if s[:1] == "%" else constant(s, float_width(form)) for s in sources]
-                append(Instruction(form, target, operands, places, line))
+            bare = "" if guard else "".join(text.split())
+            is_arithmetic = kind == "arithmetic" or (kind == "move" and not _NAMES_A_CLOCK(bare))
+            if is_arithmetic and bare and not _UNUSUAL(bare):
+                operands: list[Any] = bare.split(",")
+                target = operands.pop(0)
+                for n, operand in enumerate(operands):
+                    if operand[:1] != "%":
+                        operands[n] = constant(operand, width)
+                append(new((form, target, operands, places, line, 0, "")))
                 continue
+            if kind == "load" and (found := _PLAIN_LOAD.fullmatch(bare)):
+                target, base, offset = found.groups("0")
+                append(new((form, target, [base], places, line, int(offset), "")))
+                continue
+            if kind == "store" and (found := _PLAIN_STORE.fullmatch(bare)):
+                base, offset, value = found.groups("0")
+                if not value.startswith(CLOCKS):
+                    append(new((form, "", [base, value], places, line, int(offset), "")))
+                    continue
             self._places, self._line = places, line
             try:
                 self._statement(form, split(text), "".join(guard.split()))
             except (IndexError, ValueError, KeyError):
                 raise NotUnderstood(f"line {line} of its PTX has a bad operand") from None
+
+    def _kind_of(self, opcode: str) -> tuple[Form, str, int]:
+        """The opcode's form, the short cut that it may take if any, and its floats' width."""
+        form, kind = form_of(opcode), ""
+        if isinstance(access := form.effect, Access):
+            is_plain = access.width and access.space != "param" and form.mode.isdisjoint(VECTORS)
+            kind = form.op if is_plain else ""
+        elif form.op not in self._handlers and "cc" not in form.mode:
+            kind = {"bra": "bra", "mov": "move", "cvt": "move"}.get(form.op, "arithmetic")
+        self._kinds[opcode] = form, kind, float_width(form)
+        return self._kinds[opcode]
 
     def emit(self, form: Form, target: str = "", *operands: Operand, offset: int = 0) -> None:
         """Adds an instruction. Where the statement's guard is false, the target keeps its value."""

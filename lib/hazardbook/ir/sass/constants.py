@@ -8,10 +8,11 @@ from hazardbook.ir.sass.builder import B32, B64, U32, InstructionBuilder, form, 
 from hazardbook.ir.sass.cubin import CubinFunction
 
 SHARED, STACK = "%shared", "%stack"
-_SHAPES = [f"%{name}.{axis}" for name in ("ntid", "nctaid") for axis in "xyz"]
-# The driver's part of bank 0: the offset of blockDim and gridDim, and the offsets of the generic
+PARAMETERS = "parameters"  # the one variable that holds them all
+# The driver's part of bank 0: the offsets of blockDim and gridDim, and the offsets of the generic
 # addresses at which shared and local memory are mapped.
-UP_TO_HOPPER, SINCE_BLACKWELL = (0, {0x18: SHARED, 0x20: STACK}), (0x360, {0x2F8: STACK})
+UP_TO_HOPPER = {"ntid": 0, "nctaid": 0xC}, {0x18: SHARED, 0x20: STACK}
+SINCE_BLACKWELL = {"ntid": 0x360, "nctaid": 0x370}, {0x2F8: STACK}
 LAUNCH, LITERALS, ADDRESSES = 0, 2, 4  # banks
 
 
@@ -74,8 +75,9 @@ class ConstantBanks:
         if size == 8 and unit != 8:
             return values.join_halves(*(self._launch_constant(offset + n, B32) for n in (0, 4)))
         if not unit:
-            if 0 <= (shape := (offset - self._shapes) // 4) < len(_SHAPES):
-                return _SHAPES[shape]
+            for name, first in self._shapes.items():
+                if 0 <= (axis := (offset - first) // 4) < 3:
+                    return f"%{name}.{'xyz'[axis]}"
             if variable := self._windows.get(offset & -8):
                 return self.window(variable) if offset % 8 else 0
             return f"%{offset}"
@@ -112,7 +114,7 @@ class ConstantBanks:
 
     def _argument(self, start: int, size: int) -> str:
         if (name := f"argument {start}") not in self._arguments:
-            bank = self.variable("parameters", "param")
+            bank = self.variable(PARAMETERS, "param")
             load = form("parameter", Type("u", size * 8))
             self._arguments[name] = Instruction(load, name, [bank], (), 0, start)
         return name

@@ -10,6 +10,7 @@ from hazardbook.ir.instructions import (
     NotUnderstood,
     Offset,
     Operand,
+    ParameterPlace,
     Program,
 )
 from hazardbook.ir.sass import (
@@ -21,6 +22,7 @@ from hazardbook.ir.sass import (
     warp_operations,
 )
 from hazardbook.ir.sass.builder import B64, PREDICATE, U32, form
+from hazardbook.ir.sass.constants import PARAMETERS
 from hazardbook.ir.sass.context import LoweringContext
 from hazardbook.ir.sass.control_flow import ControlFlow, ControlTransfer
 from hazardbook.ir.sass.cubin import Attribute, CubinFunction
@@ -66,6 +68,7 @@ def lower(disassembly: Disassembly, kernel: CubinFunction) -> Program:
         kernel.words(Attribute.REQNTID) or None,
         math.prod(most) if most else None,
         demangle(kernel.name),
+        tuple(ParameterPlace(PARAMETERS, *each) for each in kernel.parameters),
     )
 
 

@@ -56,6 +56,8 @@ def findings_by_kernel(path, builds, **options):
     assert (result.kernels, result.skipped) == (len(builds), [])
     found = {name: set() for name in builds}
     for finding in result.findings:
+        if finding.is_routine and builds[finding.kernel][0].rule != finding.rule:
+            continue  # most examples count in 32 bits
         found[finding.kernel].add((finding.severity, finding.rule))
     return found
 
@@ -88,6 +90,8 @@ class Example(NamedTuple):
         return source(self.body, self.threads, fixed)
 
     def accepts(self, found, fixed):
+        # To be short, the other rules' examples let all blocks, and often all threads, write `y`.
+        found = {each for each in found if each[1] != "global-race" or self.rule == "global-race"}
         if fixed or self.answer == "sound":  # only the notes of other rules are allowed
             return all(severity == "note" and rule != self.rule for severity, rule in found)
         expected = self.answer, self.rule

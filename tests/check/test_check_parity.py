@@ -15,6 +15,7 @@ from hazardbook.gpu import rig
 EXCEPTIONS = re.findall(
     r"(?m)^\| (All|sm_[^|]*) \| ([^|]*\*) \|", (ROOT / "docs/machine-code.md").read_text()
 )
+COMPARED = [each for each in EXAMPLES if each.rule != "out-of-bounds"]  # it has no arrays
 PARTS = 4  # so that several cores can share the work. nvdisasm takes most of a second to start
 on_each_arch = pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
 
@@ -50,7 +51,7 @@ def errors(path, builds, **options):
 @pytest.mark.parametrize("part", range(PARTS))
 @on_each_arch
 def test_machine_code_gets_the_errors_of_its_ptx(arch, part, tmp_path):
-    wanted = builds_of(EXAMPLES[part::PARTS])
+    wanted = builds_of(COMPARED[part::PARTS])
     builds, ptx, cubin = that_assemble(wanted, arch)
     assert len(builds) > len(wanted) * (0.7 if arch == "sm_80" else 0.95)
     (tmp_path / "a.ptx").write_text(ptx)

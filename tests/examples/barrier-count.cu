@@ -33,7 +33,37 @@ if (OR(warp == 0, true)) { x[t] = 1; cluster_sync(); }
 SYNC; y[t] = x[0];
 // error: a cluster's wait with no arrival
 x[t] = 1; FIX(ASM("barrier.cluster.arrive;" ::);) ASM("barrier.cluster.wait;" ::); y[t] = x[0];
+// error: an mbarrier that expects one arrival too many
+if (t == 0) init(full, OR(129, 128));
+SYNC; s[t] = x[t]; arrive(full); await(full, 0); y[t] = s[127 - t];
+// error: an mbarrier that expects too few
+if (t == 0) init(full, OR(96, 128));
+SYNC; s[t] = x[t]; arrive(full); await(full, 0); y[t] = s[127 - t];
+// error: a parity that never changes
+if (t == 0) init(full, 128);
+SYNC; ROLLED for (int i = 0; i < n; ++i) { arrive(full); await(full, OR(0, i & 1)); y[t] += i; SYNC; }
+// error: consumers that never release a stage
+if (t == 0) { init(full, 32); init(empty, 96); }
+SYNC; int sum = 0;
+for (int i = 0; i < n; ++i)
+  if (warp == 0) { s[t] = x[i * 32 + t]; arrive(full); await(empty, i & 1); }
+  else { await(full, i & 1); sum += s[lane]; FIX(arrive(empty);) }
+y[t] = sum;
+// error: more bytes expected than are copied
+if (t == 0) {
+  init(full, 1); proxy_fence();
+  OR(ASM("mbarrier.expect_tx.shared.b64 [%0], 16;" :: "r"(at(full))),); bulk_load(s, x, 512, full);
+}
+SYNC; await(full, 0); y[t] = s[t];
+// error: an mbarrier's count that is one more than any block, no bounds
+if (t == 0) init(full, blockDim.x + OR(1, 0));
+SYNC; x[t] = n; arrive(full); await(full, 0); y[t] = x[0];
 
+// sound: an mbarrier for two roles of which the block is the sum, no bounds
+if (t == 0) { init(full, 32); init(empty, 64); }
+SYNC;
+if (warp == 0) { s[t] = x[t]; arrive(full); await(empty, 0); }
+else { await(full, 0); y[t] = s[lane]; arrive(empty); }
 // sound: the count is of those that arrive and those that wait
 if (t < 32) { s[t] = x[t]; named_arrive(1, 128); } else { named_sync(1, 128); y[t] = s[lane]; }
 // sound: one id for two groups in turn

@@ -1,3 +1,10 @@
+// note: threads return when the block's queue of work runs out
+for (;;) {
+  SYNC; if (t == 0) s[0] = atomicAdd(y, 128);
+  SYNC; int job = s[0] + t;
+  if (job >= n) return;
+  x[job] = 1;
+}
 // note: some threads leave, no bounds
 if (OR(t, blockIdx.x) >= n) return; x[t] = 1; SYNC; y[t] = x[0];
 // note: whole warps leave, no bounds

@@ -44,7 +44,7 @@ auto total = [&](int v) {
 int mean = total(x[t]) / 128; y[t] = total((x[t] - mean) * (x[t] - mean));
 // error: a histogram cleared too late
 s[t] = 0; FIX(SYNC;) atomicAdd(s + (t * 7 & 127), x[t]); SYNC; y[t] = s[t];
-// warning: a histogram read too early
+// error: a histogram read too early
 s[t] = 0; SYNC; atomicAdd(s + (x[t] & 127), 1); FIX(SYNC;) y[t] = s[t];
 // error: a sum with no atomic
 if (t == 0) s[0] = 0;
@@ -132,7 +132,7 @@ FIX(SYNC;) if (a < n && b < n) y[b * n + a] = tile[a][b];
 if (t == 0) init(full, 1);
 SYNC; s[t] = x[t]; FIX(SYNC;) if (t == 0) arrive(full);
 await(full, 0); y[t] = s[127 - t];
-// warning: a producer that does not wait for its consumers
+// error: a producer that does not wait for its consumers
 if (t == 0) { init(full, 32); init(empty, 96); }
 SYNC; int sum = 0;
 for (int i = 0; i < 4; ++i)
@@ -167,7 +167,7 @@ for (int i = t; i < n; i += blockDim.x) dynamic[i] = x[i];
 FIX(SYNC;) int sum = 0;
 for (int i = 0; i < n; ++i) sum += dynamic[i] * t;
 y[t] = sum;
-// warning: a bitonic sort
+// error: a bitonic sort
 s[t] = x[t]; SYNC;
 ROLLED for (int k = 2; k <= 128; k *= 2) { ROLLED for (int j = k / 2; j; j /= 2) {
   int other = t ^ j;
@@ -175,6 +175,44 @@ ROLLED for (int k = 2; k <= 128; k *= 2) { ROLLED for (int j = k / 2; j; j /= 2)
   FIX(SYNC;)
 } SYNC; }
 y[t] = s[t];
+// error: a barrier that a null pointer skips
+s[t] = x[t]; if (OR(flag, true)) { s[t] += *flag; SYNC; }
+y[t] = s[127 - t];
+// error: a barrier that a float of zero skips
+s[t] = x[t]; if (OR(((float*)y)[0] != 0.f, true)) { s[t] += x[t + 128]; SYNC; }
+y[t + 1] = s[127 - t];
+// error: a barrier in a loop that makes no passes
+s[t] = x[t]; for (int i = 0; i < n - 31; i += 32) { y[t] += i; SYNC; }
+FIX(SYNC;) x[t] = s[127 - t];
+// error: a race in one particular block
+int i = blockIdx.x * 128 + t;
+if (blockIdx.x * 128 < n) { s[t] = x[i]; if (OR(blockIdx.x != 37, true)) SYNC; y[i] = s[127 - t]; }
+// error: a race where two integers differ
+s[t] = x[t]; if (OR(n == map.opaque[0], true)) SYNC;
+y[t] = s[127 - t];
+// error: a race in the hundredth pass
+ROLLED for (int i = 0; i < n; ++i) { s[t] = x[i]; SYNC; y[t] += s[127 - t]; if (OR(i != 99, true)) SYNC; }
+// error: a scan in place at an offset that is an argument, no bounds
+int* cells = dynamic + n; cells[t] = x[t]; SYNC;
+for (int d = 1; d < n; d *= 2) { int v = t >= d ? cells[t - d] : 0; FIX(SYNC;) cells[t] += v; SYNC; }
+y[t] = cells[t];
+// error: a shared histogram with no atomic
+s[t] = 0; SYNC; OR(++s[x[t] & 127], atomicAdd(s + (x[t] & 127), 1)); SYNC; y[t] = s[t];
+// error: a sum with no atomic in a block of any size, no bounds
+if (t == 0) s[0] = 0;
+SYNC; OR(s[0] += x[t], atomicAdd(s, x[t])); SYNC; y[t] = s[0];
+// error: an array that gives away a block of one warp, no bounds
+__shared__ int few[32];
+for (int i = 0; i < n; ++i) { few[t] = x[i * 32 + t]; SYNC; y[t] += few[0]; FIX(SYNC;) }
+// error: an accumulator that wmma stores
+ASM("wmma.store.d.sync.aligned.row.m16n16k16.shared.s32 [%0], {%1, %1, %1, %1, %1, %1, %1, %1}, 16;"
+    :: "r"(at(dynamic + warp * 256)), "r"(x[t]));
+FIX(__syncwarp();) y[t] = dynamic[warp * 256 + lane * 7];
+// warning: a rare value in the data
+s[t] = x[t]; SYNC; if (y[t] == 12345) s[t] = 0;
+FIX(SYNC;) y[t] = s[127 - t];
+// warning: two shifts round a ring
+s[t] = 0; SYNC; s[(t + n) & 127] = x[t]; FIX(SYNC;) y[t] = s[(t + (int)map.opaque[0]) & 127];
 // warning: a block's barrier before a neighbour's memory is read
 s[t] = x[t]; OR(SYNC, cluster_sync()); y[t] = in_block(s, ~blockIdx.x & 1)[t]; cluster_sync();
 // warning: a block that exits while its neighbour reads
@@ -227,6 +265,9 @@ y[t] = s[t];
 // sound: regions whose offset is an argument, no bounds
 for (int i = t; i < n; i += blockDim.x) { dynamic[i] = x[i]; dynamic[n + i] = y[i]; }
 SYNC; for (int i = t; i < n; i += blockDim.x) y[i] = dynamic[2 * n - 1 - i] * dynamic[i];
+// sound: two regions that are large enough for the sizes in use, no bounds
+for (int i = t; i < n; i += blockDim.x) { dynamic[i] = x[i]; dynamic[8192 + i] = y[i]; }
+SYNC; for (int i = t; i < n; i += blockDim.x) y[i] = dynamic[n - 1 - i] * dynamic[8192 + i];
 // sound: a warp or a block, as the launch has it, no bounds
 dynamic[t] = x[t]; if (blockDim.x > 32) SYNC; else __syncwarp();
 y[t] = dynamic[blockDim.x - 1 - t];

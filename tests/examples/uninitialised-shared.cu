@@ -17,9 +17,15 @@ SYNC; y[t] = warp_sum(OR(true, lane < blockDim.x / 32) ? slots[lane] : 0);
 FIX(if (t == 0) s[0] = 0; SYNC;) atomicAdd(s, x[t]); SYNC; y[t] = s[0];
 // error: half of a histogram cleared
 s[t] = 0; FIX(s[t + 128] = 0;) SYNC; atomicAdd(s + (x[t] & 255), 1); SYNC; y[t] = s[t] + s[t + 128];
-// warning: an accumulator
+// error: an accumulator
 FIX(s[t] = 0;) for (int i = 0; i < n; ++i) s[t] += x[i * 128 + t];
 SYNC; y[t] = s[127 - t];
+// error: a word that is compared and swapped
+if (t < OR(127, 128)) s[t] = x[t];
+SYNC; if (t % 2 == 0) { int a = s[t], b = s[t + 1]; if (a > b) { s[t] = b; s[t + 1] = a; } }
+SYNC; y[t] = s[t];
+// error: a total that no block clears, no bounds
+FIX(if (t == 0) s[0] = 0; SYNC;) atomicAdd(s, x[t]); SYNC; y[t] = s[0];
 // error: one halo missing
 s[t + 1] = x[t]; if (t == 0) s[0] = 0; FIX(if (t == 127) s[129] = 0;)
 SYNC; y[t] = s[t] + s[t + 2];

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from hazardbook.check.names import template
 from hazardbook.ir.instructions import Place
 
+ValueOrigin = Literal["read", "stated", "recorded", "required", "launch bounds", "made up"]
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 # Marks a field that the checker needs while it works, and that is left out of the JSON.
@@ -28,7 +29,7 @@ class LaunchValue:
 
     name: str  # "grid", "block", "shared", "blockIdx.x", or a parameter's name
     value: str  # as `hazardbook run` takes it
-    origin: Literal["read", "stated", "recorded", "required", "made up"]
+    origin: ValueOrigin
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,13 @@ class Finding:
     # A rule gives one number to the findings in a kernel that one mistake probably explains.
     # Only the first of them that no comment or baseline hides is shown.
     cause: int | None = field(default=None, compare=False, repr=False, metadata=INTERNAL)
+    # The sites of another finding whose fingerprint this one shares, if it shares one. An entry of
+    # a baseline then accepts both.
+    known_by: tuple[CodeSite, ...] = field(default=(), compare=False, repr=False, metadata=INTERNAL)
     # Before Volta the threads of a warp run in step, and so some races cannot happen.
     needs_volta: bool = field(default=False, compare=False, repr=False, metadata=INTERNAL)
+    # Whether so much working code gets this warning that a report shows only the first few.
+    is_routine: bool = field(default=False, compare=False, repr=False, metadata=INTERNAL)
 
     def __str__(self) -> str:
         from hazardbook.check.output import text

@@ -1,10 +1,13 @@
 """What each of the emulator's violations means, in words. `check` and `run` both use these."""
 
+from hazardbook.check.analyses.paths import following
+from hazardbook.check.search.arguments import ingredients
 from hazardbook.emulator.barriers import IDS
 from hazardbook.emulator.threads import BLOCK_BITS, Launch
 from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.addresses import location
-from hazardbook.ir.effects import Barrier
+from hazardbook.ir.dominators import is_branch_arm
+from hazardbook.ir.effects import Barrier, is_relaxed
 from hazardbook.ir.ssa import Node
 
 BARRIER = "Put a barrier between them."
@@ -189,16 +192,21 @@ def explain(violation: Violation, launch: Launch, element: str = "") -> tuple[st
     if other and len(violation.times) == 2:
         words |= _of_the_earlier(other, node)
         is_one_store = other is node and violation.times[0] == violation.times[1]
+        if sentence is RACE and kind is not ViolationKind.RACE_WITHOUT_ACQUIRE:
+            advice = _cure_of_race(violation, other) or advice
         if sentence is RACE and is_one_store and node.op != "atomic":
             sentence = "{thread} and {other} write different values to {element} at {here}."
-            advice = "Let one thread write it."
-        elif sentence is RACE and kind is not ViolationKind.RACE_WITHOUT_ACQUIRE:
-            advice = _cure_of_race(violation, other) or advice
     if kind is ViolationKind.MISALIGNED and node.op == "copy":
         sentence = (
             "{thread} starts a copy whose addresses and size are not all multiples of {detail}."
         )
         advice = "Align its source and its destination, and round its size up."
+    if kind is ViolationKind.ENDLESS_WAIT and violation.detail:
+        sentence = "{thread} waits here for ever: the mbarrier {detail}.{elsewhere}"
+        advice = (
+            "Each phase needs as many arrivals as the mbarrier's count and as many bytes as were "
+            "expected, and the parity of the wait must change from one phase to the next."
+        )
     if kind is ViolationKind.UNINITIALISED and not other:
         sentence = (
             "{thread} reads {element}, which no thread has written, and the result depends on it."
@@ -209,19 +217,46 @@ def explain(violation: Violation, launch: Launch, element: str = "") -> tuple[st
 
 
 def _cure_of_race(violation: Violation, earlier: Node) -> str:
-    """The advice, where a barrier would not cure the race."""
+    """The advice, where a barrier between the two lines would not cure the race."""
     later = violation.node
     if earlier.op == later.op == "atomic":
         return "An atomic with a block's scope is not atomic for other blocks: widen its scope."
-    same_word = location(earlier) == location(later) and earlier.where == later.where
-    if same_word and {earlier.op, later.op} == {"load", "store"}:
+    if location(earlier) == location(later) and any(map(_is_an_update, (earlier, later))):
         return "Several threads update this word: use an atomic, or let one thread do it."
     if (violation.thread ^ violation.other_thread) >> BLOCK_BITS:
+        if earlier is later:
+            return "Give each block a place of its own, or combine their values with an atomic."
         return (
             "No barrier orders two blocks: do the two steps in separate launches, use atomics, or "
             "hand the data over with __threadfence() and a flag."
         )
-    return ""
+    if earlier is later and violation.times[0] == violation.times[1]:
+        return "Let one thread write it, or give each thread a word of its own."
+    between = following([earlier], lambda node: node is later)
+    if relaxed := next((n for n in between if is_relaxed(n.effect) and n.rank < later.rank), None):
+        return (
+            f"The barrier or wait at {relaxed.where} is .relaxed, and so orders no memory. Arrive "
+            "with .release, and wait with .acquire."
+        )
+    sync = "a barrier" if violation.kind is ViolationKind.RACE else "__syncwarp()"
+    if earlier.rank >= later.rank and set(earlier.block.loops) & set(later.block.loops):
+        return f"Put {sync} between one pass of the loop and the next, where all threads reach it."
+    if not (earlier.places and earlier.places == later.places):
+        return ""
+    if earlier.op == "load":
+        return f"Read into a variable, put {sync} after that, and only then write."
+    return f"Put {sync} after this line, where all threads reach it."
+
+
+def _is_an_update(store: Node) -> bool:
+    """Does a load of the same word decide what it stores, as in `total += x`, or if it does?"""
+    test = (
+        store.block.dominator.branch
+        if store.block.dominator and is_branch_arm(store.block)
+        else None
+    )
+    made_of = ingredients([*store.operands[1:], store.guard, test]) if store.op == "store" else ()
+    return any(node.op == "load" and location(node) == location(store) for node in made_of)
 
 
 def _of_the_earlier(earlier: Node, later: Node) -> dict[str, str]:

@@ -41,7 +41,10 @@ class SourceLines:
         else:
             message = f"at {position(sites[0].position)}, {found.message}"
             found = replace(found, file=source.name, message=message)
-        return replace(found, sites=sites, fingerprints=(self._fingerprint(found.file, sites),))
+        known_by = tuple(site._replace(places=_places(site, source)) for site in found.known_by)
+        first = own_place(known_by[0].places) if known_by else None
+        fingerprint = self._fingerprint(first.file if first else found.file, known_by or sites)
+        return replace(found, sites=sites, fingerprints=(fingerprint,))
 
     def is_ignored(self, found: Finding) -> bool:
         """Whether a comment on a located finding's line, or on a call that led there, hides it."""

@@ -14,6 +14,7 @@ from hazardbook.check.analyses.uniformity import ThreadLayout
 from hazardbook.check.findings import Finding, Severity
 from hazardbook.check.messages import explain
 from hazardbook.check.rule import finding_at
+from hazardbook.check.witnesses import IN_ONE_WARP
 from hazardbook.cpu.elements import Namer, element_of
 from hazardbook.emulator.kernels import LoadedKernel
 from hazardbook.emulator.threads import WARP, Launch
@@ -56,7 +57,10 @@ class LaunchFindings:
 
     def of(self, violations: Sequence[Violation]) -> Iterator[Finding]:
         raced = {end for each in violations if len(each.times) == 2 for end in each.ends}
+        across_warps = [each.ends for each in violations if each.kind is ViolationKind.RACE]
         for violation in violations:
+            if violation.kind in IN_ONE_WARP and violation.ends in across_warps:
+                continue  # its advice would not be enough
             # A read that has lost a race with the store is not a second mistake.
             is_an_effect = violation.kind is ViolationKind.UNINITIALISED and violation.node in raced
             if not is_an_effect and (severity := self._severity(violation)):

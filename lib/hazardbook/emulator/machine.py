@@ -318,6 +318,8 @@ class Machine:
             kind = ViolationKind.ENDLESS_WAIT if stuck else ViolationKind.DEADLOCK
             parties = [(node, self.threads.first(at)) for node, at in (stuck | waiting).items()]
             causes = [Violation(kind, *parties[0], *(parties[1] if parties[1:] else (None, 0)))]
+            if stuck and (wait := causes[0].node).op == "phase":
+                causes = [causes[0]._replace(detail=self.mbarriers.shortfall(wait, stuck[wait]))]
         for violation in causes:
             self.report(violation)
         raise KernelFailed("its threads wait for each other for ever")

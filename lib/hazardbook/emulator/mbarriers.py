@@ -142,6 +142,19 @@ class Mbarriers:
                 self._machine.copies.land(mbarrier.landed.pop())
         return threads
 
+    def shortfall(self, wait: Node, active: Mask) -> str:
+        """What the mbarrier still needs that the first of these threads waits for in vain."""
+        key, _ = next(self._by_mbarrier(wait.operands[0], active.nonzero()[0][:1]))
+        if not (mbarrier := self._mbarriers.get(key)):
+            return "has not been initialised"
+        if mbarrier.pending == mbarrier.expected:
+            return f"is in its phase {mbarrier.phase}, counted from 0, at which no thread arrives"
+        if mbarrier.pending:
+            come = mbarrier.expected - mbarrier.pending
+            return f"has had {come} of its {mbarrier.expected} arrivals"
+        owed = mbarrier.owed_bytes
+        return f"expects {abs(owed)} bytes {'more' if owed > 0 else 'fewer'} than are copied"
+
     def time_out(self) -> None:
         """The last resort, since a test of an mbarrier may be only a peek."""
         for node in list(self.waiting):

@@ -13,7 +13,8 @@ from hazardbook.check.analyses.conditions import Conditions
 from hazardbook.check.analyses.last_iteration import breaks_in_last_iteration
 from hazardbook.check.analyses.uniformity import ThreadLayout, Uniformity
 from hazardbook.check.analyses.unrolling import UnrolledLoops
-from hazardbook.ir.addresses import Addresses
+from hazardbook.check.search.arguments import ingredients
+from hazardbook.ir.addresses import Addresses, fixed_bytes
 from hazardbook.ir.dominators import DominatorTree, is_branch_arm
 from hazardbook.ir.effects import Access, Barrier
 from hazardbook.ir.ssa import Code, Node, slice_of
@@ -42,6 +43,8 @@ class BarrierDivergence(NamedTuple):
     next_operation: Node | None = None
     depends_on_row_width: bool = False  # whole warps would go each way if blockDim.x % 32 were 0
     depends_on_odd_width: bool = False  # all would go one way if blockDim.x were a power of two
+    # The further barriers that the same mistake probably keeps threads from, on other source lines.
+    further: tuple["BarrierDivergence", ...] = ()
 
 
 def find_barrier_divergences(
@@ -77,7 +80,9 @@ def find_barrier_divergences(
                 continue
             candidate, divergence = possible, _classify(possible, uniformity)
         found.append((divergence, candidate))
-    return _one_for_each_mistake(list(_without_unrolling(found, unrolled, set(barriers))))
+    all_barriers = set(barriers)
+    found = list(_without_unrolling(found, unrolled, all_barriers))
+    return _one_for_each_mistake(found, all_barriers)
 
 
 def source_identity(node: Node) -> Hashable:
@@ -137,7 +142,7 @@ def _classify(candidate: BarrierBranch, uniformity: Uniformity) -> BarrierDiverg
         staying = {stops for arm, stops in candidate.next_stops.items() if arm not in exiting}
         if not exiting or len(staying) > 1:
             return found._replace(kind="loop")
-        if by_lane:
+        if by_lane and not _runs_out_of_work(branch):
             by_width = uniformity.depends_on_row_width(branch)
             return found._replace(kind="loop", depends_on_row_width=by_width)
     ahead = [node for arm in exiting for node in paths.from_block(arm)]
@@ -146,6 +151,19 @@ def _classify(candidate: BarrierBranch, uniformity: Uniformity) -> BarrierDiverg
             return found._replace(kind="deadlock", next_operation=node)
     work = (node for node in ahead if isinstance(node.effect, Access) or node.op == "phase")
     return found._replace(next_operation=next(work, None))
+
+
+def _runs_out_of_work(branch: Node) -> bool:
+    """Is it the only way out of a loop in which the block fetches its next work by shared memory?
+
+    No compiler can count such a loop's passes ahead, so the lanes that stay are never sent to
+    different copies of its barrier.
+    """
+    loop = branch.block.loops[0] if branch.block.loops else None
+    if not loop or loop.exits != [branch.block]:
+        return False
+    reads = [n for n in ingredients([branch]) if n.op == "load" and n.block in loop.blocks]
+    return bool(reads) and all(n.access.space == "shared" and fixed_bytes(n) for n in reads)
 
 
 def _without_unrolling(
@@ -170,18 +188,54 @@ def _without_unrolling(
 
 
 def _one_for_each_mistake(
-    found: list[tuple[BarrierDivergence, BarrierBranch]],
+    found: list[tuple[BarrierDivergence, BarrierBranch]], barriers: set[Node]
 ) -> list[BarrierDivergence]:
-    """Unrolling makes several branches of one mistake. Only the gravest of them is kept."""
-    kept, covered = [], set[Hashable]()
+    """Unrolling makes several branches of one mistake. The gravest of them stands for the rest."""
+    mistakes: list[list[tuple[BarrierDivergence, BarrierBranch]]] = []
+    covered: dict[Hashable, int] = {}  # each with the index of its mistake
     for divergence, candidate in sorted(found, key=lambda pair: _mildness(pair[0])):
         keys = {source_identity(divergence.barrier), source_identity(divergence.branch)}
         if not divergence.branch.places:  # then branches on the same arguments count as copies
             keys.add(_arguments_of(divergence.branch))
-        if not keys & covered:
-            kept.append(divergence)
-        covered |= keys | set(map(source_identity, candidate.barriers))
-    return kept
+        index = min((covered[key] for key in keys if key in covered), default=len(mistakes))
+        if index == len(mistakes):
+            mistakes.append([])
+        mistakes[index].append((divergence, candidate))
+        for key in (*keys, *map(source_identity, candidate.barriers)):
+            covered.setdefault(key, index)
+    firsts = [mistake[0][0] for mistake in mistakes]
+    shown = {source_identity(first.barrier) for first in firsts if first.kind != "exit"}
+    return [
+        first._replace(further=tuple(_on_other_lines(mistake, barriers, shown)))
+        for first, mistake in zip(firsts, mistakes, strict=True)
+    ]
+
+
+def _on_other_lines(
+    mistake: list[tuple[BarrierDivergence, BarrierBranch]],
+    barriers: set[Node],
+    shown: set[Hashable],
+) -> Iterator[BarrierDivergence]:
+    """One for each barrier that the branches keep threads from, and that is not yet in `shown`."""
+    for divergence, candidate in mistake:
+        if divergence.kind != "exit" and divergence.barrier.places:
+            for barrier in _skipped(candidate, barriers):
+                if barrier.places and source_identity(barrier) not in shown:
+                    shown.add(source_identity(barrier))
+                    yield divergence._replace(barrier=barrier)
+
+
+def _skipped(candidate: BarrierBranch, barriers: set[Node]) -> list[Node]:
+    """The barriers of the loop, or else those that only some of the successors lead to."""
+    if candidate.kind == "loop":
+        return candidate.barriers
+    ahead = [
+        barriers.intersection(paths.from_block(successor))
+        if successor.order > candidate.branch.block.order
+        else set()
+        for successor in candidate.next_stops
+    ]
+    return sorted(set.union(*ahead) - set.intersection(*ahead), key=lambda node: node.rank)
 
 
 def _mildness(divergence: BarrierDivergence) -> tuple[bool, bool, int, bool]:

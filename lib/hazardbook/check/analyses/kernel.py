@@ -1,13 +1,13 @@
 """What a rule is given: a kernel, and the results of the analyses of it."""
 
 import math
-import re
 from functools import cached_property
 
 from hazardbook.check.analyses.barrier_branches import block_barriers
 from hazardbook.check.analyses.barrier_divergence import BarrierDivergence, find_barrier_divergences
 from hazardbook.check.analyses.uniformity import ThreadLayout
 from hazardbook.check.search import Participants, SearchResult, find_participants, search
+from hazardbook.check.search.launches import NOTHING_KNOWN
 from hazardbook.check.search.shapes import likely_shapes
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.usage import Usage
@@ -17,7 +17,7 @@ from hazardbook.ir import ssa
 from hazardbook.ir.addresses import Addresses, Base
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.effects import Access
-from hazardbook.ir.instructions import Program, Shape
+from hazardbook.ir.instructions import Program
 from hazardbook.ir.waits import GLOBAL, Wait, find_waits
 
 
@@ -31,13 +31,15 @@ class Kernel:
         # The source line of the kernel's signature, if there is line information.
         self.entry_places = program.instructions[0].places if program.instructions else ()
         self.code = ssa.build(program)
-        self._name = program.name
+        self._program, self.parameters = program, program.parameters
         self.usage, self.effort = usage, effort
-        blocks = {launch.block for launch in usage.launches}
-        # The block's shape, if the kernel requires one or all of its launches have the same.
-        self.shape = program.shape or (blocks.pop() if len(blocks) == 1 else None)
+        self.launches = usage.launches or (NOTHING_KNOWN,)
+        # The shapes that its blocks have. None stands for any that is not known.
+        self._shapes = [*dict.fromkeys(program.shape or each.block for each in self.launches)]
+        self.shape = None if self._shapes[1:] else self._shapes[0]
         # The most threads that a block can have, if anything says so.
-        self.max_threads = math.prod(self.shape) if self.shape else program.most_threads
+        known = [math.prod(shape) for shape in self._shapes if shape]
+        self.max_threads = program.most_threads if None in self._shapes else max(known)
 
     @cached_property
     def addresses(self) -> Addresses:
@@ -55,9 +57,12 @@ class Kernel:
     def barrier_divergences(self) -> list[BarrierDivergence]:
         if not (barriers := self.block_barriers):
             return []
-        code, addresses = self.code, self.addresses
-        layout = ThreadLayout(code, addresses, self.shape, self.max_threads or MOST_THREADS)
-        return find_barrier_divergences(code, addresses, self.dominators, layout, barriers)
+        code, addresses, found = self.code, self.addresses, []
+        for shape in [None] if None in self._shapes else self._shapes:
+            most = math.prod(shape) if shape else self.max_threads or MOST_THREADS
+            layout = ThreadLayout(code, addresses, shape, most)
+            found += find_barrier_divergences(code, addresses, self.dominators, layout, barriers)
+        return found
 
     @cached_property
     def waits(self) -> list[Wait]:
@@ -76,24 +81,24 @@ class Kernel:
     @cached_property
     def search(self) -> SearchResult:
         """What went wrong when the kernel was run in the emulator, with made-up launches."""
-        if not any(map(self._needs_a_search, self.code.effects)):
-            return SearchResult()
-        return search(kernel := self._slice(), self._shapes(kernel))
+        kernel = self._slice()
+        kernel.aim_at_faults(knows_buffers=any(each.buffers for each in self.launches))
+        only_plain_barriers = all(n.op == "barrier" and not is_named(n) for n in kernel.targets)
+        return SearchResult() if only_plain_barriers else search(kernel, self.launches)
 
     def participants(self, nodes: set[ssa.Node]) -> list[Participants]:
         """Which threads run these instructions, in each launch that reaches them all."""
-        return find_participants(kernel := self._slice(), self._shapes(kernel), nodes)
-
-    def _needs_a_search(self, node: ssa.Node) -> bool:
-        shared = isinstance(node.effect, Access) and self.addresses.may_be_shared(node)
-        return shared or node.op == "warp" or is_named(node)
-
-    def _shapes(self, kernel: KernelSlice) -> list[list[Shape]]:
-        hints = [int(number) for number in re.findall(r"[<,] ?(\d{1,4})u?l*(?=[,>])", self._name)]
-        return [[self.shape], []] if self.shape else likely_shapes(kernel, self.max_threads, hints)
+        kernel = self._slice()
+        shapes = [[self.shape], []] if self.shape else likely_shapes(kernel)
+        return find_participants(kernel, shapes, nodes)
 
     def _slice(self) -> KernelSlice:
-        return KernelSlice(self.code, self.addresses, self.dominators, self.waits)
+        analyses = self.addresses, self.dominators, self.waits
+        return KernelSlice(self._program, self.code, *analyses, self.usage.parameters, self.effort)
+
+    def may_be_shared(self, node: ssa.Node) -> bool:
+        """Is it an access that can reach shared memory?"""
+        return isinstance(node.effect, Access) and self.addresses.may_be_shared(node)
 
     def in_global_memory(self, *, reads: bool) -> list[ssa.Node]:
         """The accesses that may read global memory, or with `reads=False` may write it."""

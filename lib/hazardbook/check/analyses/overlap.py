@@ -69,7 +69,7 @@ class Overlaps:
             return Overlap.POSSIBLE
         if min([*a.varying.values(), *b.varying.values(), 0]) < 0:
             return Overlap.LIKELY  # one counts down from the end, as in `x[n - 1 - i]`
-        if a.fixed != b.fixed or self._are_apart(a, b, *(w or 1 for w in widths), small=True):
+        if a.fixed != b.fixed or self._are_apart(a, b, widths[0] or 1, widths[1] or 1, small=True):
             return Overlap.POSSIBLE
         return Overlap.LIKELY
 

@@ -15,6 +15,7 @@ from hazardbook.errors import CompileError
 ACCEPTED = " (accepted)"
 NOT_LAUNCHED = "No file that was checked launches the kernels of the following findings:"
 LONGEST_PATTERN = 60
+MOST_ROUTINE = 3  # warnings of the kind that much working code gets
 COMPILERS_ERROR = re.compile(r"\berror\b[^:\n/]*: (.*)")
 WIDTH, INDENT = 96, "    "
 
@@ -22,6 +23,13 @@ WIDTH, INDENT = 96, "    "
 def render(result: Result, options: ReportOptions) -> str:
     rest = [*gaps(result, options), *result.notices, summary(result, options)]
     groups = options.groups(result)
+    routine = [group for group in groups if group[0].is_routine]
+    if folded := [] if options.notes or result.strict else routine[MOST_ROUTINE:]:
+        hidden = {id(group) for group in folded}
+        groups = [group for group in groups if id(group) not in hidden]
+        rest.insert(
+            0, f"{count(len(folded), 'more offset')} can wrap round in 32 bits; --notes lists them"
+        )
     findings = list(map(describe, groups))
     if unlaunched := sum(group[0].launched is False for group in groups):
         findings.insert(len(findings) - unlaunched, NOT_LAUNCHED)

@@ -1,4 +1,8 @@
-"""A named or cluster barrier whose count or id does not fit the threads that reach it."""
+"""The rule `barrier-count`: a barrier whose count or id does not fit the threads that reach it.
+
+It can be a named barrier, a cluster's barrier or an mbarrier. With too high a count the threads
+wait for ever, and with too low a count some go on too early.
+"""
 
 from collections.abc import Iterator
 
@@ -39,6 +43,11 @@ def check(kernel: Kernel) -> Iterator[Finding | Unjudged]:
             yield Unjudged("a barrier's id or count comes from an argument")
         elif violation.node not in divergent:
             yield finding_of(witness, can_be_an_error=violation.kind not in MILD)
+    hangs = witnesses(kernel, ViolationKind.ENDLESS_WAIT, ViolationKind.MBARRIER_OVERRUN)
+    if not witnesses(
+        kernel, ViolationKind.MBARRIER_LAPPED
+    ):  # which `shared-race` gives as the cause
+        yield from map(finding_of, hangs[:1])
     yield from unsearched(kernel, is_named)
 
 

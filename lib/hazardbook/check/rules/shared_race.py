@@ -1,50 +1,32 @@
-"""Two threads that touch one shared word, one of them writing, with nothing to order them."""
+"""The rule `shared-race`: two threads use one word of shared memory, with nothing to order them.
+
+At least one of them writes it, so the result depends on which runs first. A barrier between the
+accesses cures it, or an atomic operation where all threads update one word.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.rule import Finding, Rule, Unjudged, finding_at
-from hazardbook.check.witnesses import finding_of, unsearched, unseen_reads, witnesses
+from hazardbook.check.witnesses import finding_of, races, unsearched, unseen_reads, witnesses
 from hazardbook.emulator.violations import ViolationKind
 from hazardbook.ir.addresses import CARRIES
-from hazardbook.ir.effects import Access, Barrier, Variable
+from hazardbook.ir.effects import Barrier, Variable
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node
 from hazardbook.ir.waits import MEMORY
 
-RACES = (
-    ViolationKind.RACE,
-    ViolationKind.RACE_IN_WARP,
-    ViolationKind.RACE_ACROSS_SHUFFLE,
-    ViolationKind.COPY_IN_FLIGHT,
-)
-
 
 def check(kernel: Kernel) -> Iterator[Finding | Unjudged]:
-    # One missing barrier makes races of all the accesses on its two sides, so races that share
-    # an access have one cause.
-    causes: dict[object, int] = {}
-    for index, witness in enumerate(witnesses(kernel, *RACES)):
-        violation = witness.violation
-        assert violation.other
-        ends = {
-            (node.places or _surroundings(kernel, node), node.access.writes)
-            for node in (violation.node, violation.other)
-        }
-        cause = min((causes[end] for end in ends if end in causes), default=index)
-        causes = dict.fromkeys(ends, cause) | causes
-        across_shuffle = violation.kind is ViolationKind.RACE_ACROSS_SHUFFLE
-        found = finding_of(witness, can_be_an_error=not across_shuffle)
-        in_one_warp = across_shuffle or violation.kind is ViolationKind.RACE_IN_WARP
-        yield replace(found, cause=cause, needs_volta=in_one_warp)
-    for witness in witnesses(kernel, ViolationKind.MBARRIER_LAPPED)[: not causes]:
-        yield finding_of(witness, can_be_an_error=False)
-    for witness in witnesses(kernel, ViolationKind.MBARRIER_NOT_READY)[:1]:
-        yield finding_of(witness)
-    yield from unsearched(kernel, lambda node: isinstance(node.effect, Access))
-    if kernel.search.stuck:
+    yield from (found := [*races(kernel, "shared")])
+    hangs = witnesses(kernel, ViolationKind.ENDLESS_WAIT, ViolationKind.MBARRIER_OVERRUN)
+    for witness in witnesses(kernel, ViolationKind.MBARRIER_LAPPED)[: bool(hangs) or not found]:
+        yield finding_of(witness, can_be_an_error=any(each.certain for each in hangs))
+    too_early = ViolationKind.MBARRIER_NOT_READY, ViolationKind.MBARRIER_UNINITIALISED
+    yield from map(finding_of, witnesses(kernel, *too_early)[:1])
+    yield from unsearched(kernel, kernel.may_be_shared)
+    if kernel.search.stuck and not hangs:
         yield Unjudged("one of its waits never ends, unless another block ends it")
     if kernel.search.lost_track:
         yield Unjudged("some of its shared addresses or conditions are not worked out")
@@ -83,10 +65,6 @@ def _unmet(kernel: Kernel, access: Node, remote: set[Node]) -> str:
     stores = (n for n in before if n.op == "store" and n not in covered and bases([n]) & array)
     store = next(stores, None) if access.access.reads else None
     return f"while that block may not yet have written it at {store.where}" if store else ""
-
-
-def _surroundings(kernel: Kernel, node: Node) -> object:
-    return frozenset(kernel.addresses.bases([node]))
 
 
 RULE = Rule("shared-race", "Unordered accesses to one shared word.", "", check)

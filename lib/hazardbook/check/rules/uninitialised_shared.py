@@ -1,4 +1,8 @@
-"""A shared word that is read and used, though nothing wrote it."""
+"""The rule `uninitialised-shared`: a value is used from shared memory that no thread wrote.
+
+Shared memory starts out holding whatever an earlier block left, so the result can change with what
+ran before.
+"""
 
 from collections.abc import Iterator
 
@@ -20,7 +24,7 @@ def check(kernel: Kernel) -> Iterator[Finding | Unjudged]:
         ) not in variables:
             variables.add(variable)
             yield finding_of(witness)
-    yield from unsearched(kernel, lambda node: node.op == "load")
+    yield from unsearched(kernel, lambda node: node.op == "load" and kernel.may_be_shared(node))
     if kernel.search.unsure_what_is_written:
         yield Unjudged("it is not known which shared words some of its writes reach")
 

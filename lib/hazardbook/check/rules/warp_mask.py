@@ -1,4 +1,8 @@
-"""A shuffle, vote or __syncwarp whose mask does not fit the lanes that run it."""
+"""The rule `warp-mask`: a shuffle, vote or `__syncwarp` whose mask does not fit its lanes.
+
+Each lane that runs the operation must be in its mask, and each lane in the mask that has not exited
+must run it.
+"""
 
 from collections.abc import Iterator
 

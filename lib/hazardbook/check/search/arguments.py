@@ -1,4 +1,4 @@
-"""What a value owes to the kernel's caller. The search makes that up, and a caller would not."""
+"""What a value is made of: the caller's arguments, the thread's index, and the block's."""
 
 from collections.abc import Callable, Hashable, Iterable
 
@@ -6,12 +6,37 @@ from hazardbook.ir.addresses import formula, location
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node, Value
 
+THREAD_INDICES = frozenset(("tid.x", "tid.y", "tid.z", "laneid", "warpid"))
+BLOCK_INDICES = frozenset(("ctaid.x", "ctaid.y", "ctaid.z"))
+
+
+def ingredients(
+    values: Iterable[Value | None], through: Callable[[Node], bool] = lambda node: not node.effect
+) -> set[Node]:
+    """The values and all that they are computed from, as far back as the loads."""
+    starts = (value for value in values if isinstance(value, Node))
+    return reachable(starts, lambda node: node.inputs if through(node) else ())
+
+
+def operations_in(values: Iterable[Value | None]) -> set[str]:
+    return {node.op for node in ingredients(values)}
+
 
 def arguments_in(
     values: Iterable[Value], through: Callable[[Node], bool] = lambda node: not node.effect
 ) -> set[Hashable]:
     """The arguments that they are computed from. What is loaded from outside the block counts."""
-    starts = (value for value in values if isinstance(value, Node))
-    made_of = reachable(starts, lambda node: node.inputs if through(node) else ())
+    made_of = ingredients(values, through)
     loads = (n for n in made_of if n.op == "load" and n.access.space in ("const", "global"))
     return {*(formula(node) for node in made_of if node.op == "parameter"), *map(location, loads)}
+
+
+def is_carried(node: Node) -> bool:
+    """Is it a value that one pass of a loop hands to the next?"""
+    return node.op == "phi" and any(loop.header is node.block for loop in node.block.loops)
+
+
+def placed_apart(one: Node, other: Node) -> bool:
+    """Does the address of each access have an argument of its own, such as an offset?"""
+    a, b = arguments_in(one.operands[:1]), arguments_in(other.operands[:1])
+    return bool(a - b and b - a)

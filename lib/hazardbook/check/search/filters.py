@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hazardbook.check.search.arguments import arguments_in
-from hazardbook.check.search.memory import NOT_COMPUTED, AccessTaint
-from hazardbook.check.search.taint import ARGUMENTS, DATA, UNKNOWN, Symptom
+from hazardbook.check.search.sharing import PEEKED_BEFORE
+from hazardbook.check.search.taint import DATA, NOT_COMPUTED, UNKNOWN, AccessTaint
 from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.events import MemoryAccess
 from hazardbook.emulator.observers.conflicts import Conflicts
@@ -15,18 +14,16 @@ from hazardbook.emulator.observers.shadows import Cells
 from hazardbook.emulator.observers.undefined import UndefinedValues
 from hazardbook.emulator.ordering import TIME_BITS
 from hazardbook.emulator.threads import BLOCK_BITS, WARP, Indices, Mask
-from hazardbook.emulator.violations import Violation, ViolationKind
+from hazardbook.emulator.violations import ViolationKind
 from hazardbook.ir.addresses import location
 from hazardbook.ir.ssa import Node, Value
 
 if TYPE_CHECKING:
     from hazardbook.check.search.trial_run import TrialRun
 
-PEEKED_BEFORE = ("cas", "min", "max", "and", "or")  # a plain read before these saves an atomic
-
 
 class LenientConflicts(Conflicts):
-    """Passes over races that do no harm, and works out the taint of the others."""
+    """Passes over races that do no harm, and keeps the taints of the accesses."""
 
     machine: "TrialRun"
 
@@ -34,7 +31,7 @@ class LenientConflicts(Conflicts):
         super().launch_started()
         self.accesses: dict[int, MemoryAccess] = {}  # by time
         self.taints: dict[int, AccessTaint] = {}
-        self._value_taint = 0  # of the pair that is being judged
+        self.value_taint = 0  # of the pair that is being judged
 
     def launch_ended(self) -> None: ...
 
@@ -55,7 +52,7 @@ class LenientConflicts(Conflicts):
         bad: Mask,
         differs: Mask | None,
     ) -> None:
-        later, self._value_taint = cells.access.node, 0
+        later, self.value_taint = cells.access.node, 0
         if kind is ViolationKind.RACE:
             if later.op == "store":
                 bad = bad & self._changes(earlier, cells, differs)
@@ -63,7 +60,8 @@ class LenientConflicts(Conflicts):
                 return
             elif earlier.op == "store" and not later.access.writes:
                 bad = bad & ~self._also_wrote(earlier, cells)
-            if "matrix" in (earlier.op, later.op):  # the warp moves a matrix as one
+            # The warp moves a matrix as one, and an `ldmatrix` is known only by its rows.
+            if earlier.op == later.op == "matrix" or earlier.access.rows or later.access.rows:
                 bad = bad & (stamps >> TIME_BITS ^ cells.threads >= WARP)
         is_race = kind in (ViolationKind.RACE, ViolationKind.COPY_IN_FLIGHT)
         if bad.any() and not (is_race and self._is_excused(earlier, later)):
@@ -75,7 +73,7 @@ class LenientConflicts(Conflicts):
         taint = run.memory.latest[access.node].value
         if taint == NOT_COMPUTED:
             run.need_stored_values()
-            self._value_taint = UNKNOWN * earlier.access.writes
+            self.value_taint = UNKNOWN * earlier.access.writes
             return differs is None
         if differs is not None:
             return differs & (taint < UNKNOWN)
@@ -84,7 +82,7 @@ class LenientConflicts(Conflicts):
         if (held == NOT_COMPUTED).any():
             run.need_stored_values()
         if earlier.access.writes:
-            self._value_taint = UNKNOWN * (taint == UNKNOWN)
+            self.value_taint = UNKNOWN * (taint == UNKNOWN)
             return changed
         return changed | (taint >= DATA)  # made-up data may be the same as before by chance
 
@@ -110,25 +108,6 @@ class LenientConflicts(Conflicts):
         load, update = sorted((a, b), key=lambda node: node.rank)
         peeks = load.op == "load" and update.access.update in PEEKED_BEFORE
         return peeks and location(load) == location(update)
-
-    def symptom(self, violation: Violation) -> Symptom:
-        """For a violation between two accesses."""
-        (one, other), (a, b) = (
-            map(self.accesses.__getitem__, violation.times),
-            map(self.taints.__getitem__, violation.times),
-        )
-        taint = a.address | b.address
-        if taint >= DATA and one.node.op == other.node.op == "store":
-            taint = UNKNOWN  # a scatter by indices that the caller keeps distinct
-        if taint == ARGUMENTS and _placed_apart(one.node, other.node):
-            taint = UNKNOWN
-        return Symptom(violation, taint | a.guard | b.guard | self._value_taint, taint == ARGUMENTS)
-
-
-def _placed_apart(one: Node, other: Node) -> bool:
-    """Does each address have an argument of its own, such as an offset? Made up, the two agree."""
-    a, b = arguments_in(one.operands[:1]), arguments_in(other.operands[:1])
-    return bool(a - b and b - a)
 
 
 class LenientRaceDetector(RaceDetector):

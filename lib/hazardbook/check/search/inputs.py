@@ -1,67 +1,23 @@
-"""One made-up launch: the block's shape, the arguments, and the data in global memory."""
+"""The values that a trial launch gives a block: its arguments, and the data in global memory."""
 
-import math
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from math import isqrt
 
 import numpy as np
 
+from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.slicing import KernelSlice
-from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, UNKNOWN, Tainted
+from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, GRID, UNKNOWN, Tainted
 from hazardbook.emulator.arithmetic import Bits, float_bits
-from hazardbook.emulator.memory import MOST_SHARED
-from hazardbook.emulator.threads import WARP, Launch, Mask, Threads, axes_in_use
+from hazardbook.emulator.threads import Mask, Threads
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.flow import reachable
-from hazardbook.ir.instructions import Shape
 from hazardbook.ir.ssa import Node
 
-FEW = 3  # the least size that is tried
-
-
-class MadeUpLaunch(NamedTuple):
-    """A launch that the search tries, of which one block is run."""
-
-    shape: Shape  # of the block
-    size: int  # the value of every integer argument
-    first_block: bool = True  # whether the block is the only one, or else the second of several
-    switches: int = 1  # the value of every argument of one byte
-    changed: tuple[tuple[Node, int], ...] = ()  # the arguments that have other values
-    finishes_loops: bool = False  # whether long loops are given the time to get to their ends
-
-    @property
-    def one_block(self) -> Launch:
-        return Launch((1, 1, 1), self.shape, MOST_SHARED)
-
-    @property
-    def block(self) -> str:
-        """Such as "256" or "32 x 8"."""
-        return " x ".join(map(str, self.shape[: axes_in_use(self.shape)]))
-
-    def thread(self, number: int) -> str:
-        return self.one_block.thread_name(number)
-
-    @property
-    def is_round(self) -> bool:
-        """Are its sizes whole multiples of the block? Hardly any kernel rules those out."""
-        sizes = (number for node, number in self.changed if node.form.type.bits > 8)
-        return all(size > 0 and size % math.prod(self.shape) == 0 for size in (self.size, *sizes))
-
-    @property
-    def is_ragged(self) -> bool:
-        """Do its sizes end in the middle of the block, and allow a loop more than a few passes?"""
-        return self.size > FEW and self.size % math.prod(self.shape) != 0
-
-
-def usual_launches(shape: Shape) -> Iterator[MadeUpLaunch]:
-    """Round sizes, sizes that end in the middle of a warp, and few passes of any loop."""
-    threads = math.prod(shape)
-    yield MadeUpLaunch(shape, 2 * threads)
-    yield MadeUpLaunch(shape, threads // 4 + 5, switches=0)
-    yield MadeUpLaunch(shape, FEW)
-    yield MadeUpLaunch(shape, 4 * threads, first_block=False, switches=0)
-    yield MadeUpLaunch(shape, threads + WARP + 5)
+# Each pointer starts a region of this many address bits. The regions are numbered from 1, from
+# KNOWN_BUFFERS for the buffers whose sizes are known, and from LOADED for pointers in memory.
+REGION_BITS, KNOWN_BUFFERS, LOADED = 40, 0x1000, 0x2000
+DISTINCT = 32  # the number of values that integers have in a launch that keeps them apart
 
 
 def noise(*numbers: Bits) -> Bits:
@@ -73,76 +29,114 @@ def noise(*numbers: Bits) -> Bits:
     return (mixed * 0x5851F42D4C957F2D >> 33) & 0x7FFFFFFF
 
 
-def made_up_float(random: Bits, bits: int) -> Bits:
-    """Between -2 and 2."""
-    return float_bits(random / 2**29 - 2, bits)
+def made_up_float(random: Bits, bits: int, limit: int = 2) -> Bits:
+    """Between -limit and limit."""
+    return float_bits((random / 2**30 - 1) * limit, bits)
 
 
-class MadeUpInputs:
+class TrialInputs:
     """Every value that comes from outside the block."""
 
-    def __init__(self, kernel: KernelSlice, launch: MadeUpLaunch, threads: Threads) -> None:
+    def __init__(self, kernel: KernelSlice, launch: TrialLaunch, threads: Threads) -> None:
         self._kernel, self._launch, self._threads = kernel, launch, threads
-        self._changed = dict(launch.changed)
+        self._changed = {each.input: np.int64(each.bits) for each in launch.changed}
         self._counters: dict[int, int] = {}
-        self._pointers: dict[object, int] = {}
+        self._swaps = 0
+        self.has_made_up_a_size = False
 
     def given(self, node: Node) -> Tainted | None:
         """An argument, a special register, or the address of a variable that is not shared."""
         name, _, axis = node.op.partition(".")
-        later = not self._launch.first_block and axis in ("x", "")
         match name:
             case "undefined":
                 return np.int64(0), EXACT
-            case "ctaid" | "clusterid" | "cluster_ctaid" | "cluster_ctarank":
-                return np.int64(self._changed.get(node, later and name == "ctaid")), ARGUMENTS
-            case "nctaid" | "nclusterid" | "cluster_nctaid" | "cluster_nctarank":
-                return np.int64(
-                    self._changed.get(node, 1 + (later and name == "nctaid"))
-                ), ARGUMENTS
+            case "ctaid" | "nctaid":
+                numbers = self._launch.position if name == "ctaid" else self._launch.grid
+                return np.int64(numbers["xyz".index(axis)]), GRID
+            case "clusterid" | "cluster_ctaid" | "cluster_ctarank":
+                return self._changed.get(node, np.int64(0)), ARGUMENTS
+            case "nclusterid" | "cluster_nctaid" | "cluster_nctarank":
+                return self._changed.get(node, np.int64(1)), ARGUMENTS
             case "address":
                 assert isinstance(node.effect, Variable)
-                return self._pointer(node.effect), EXACT
-            case "parameter" if self._kernel.is_pointer(node) and node not in self._changed:
-                return self._pointer((node.operands[0], node.offset)), ARGUMENTS
+                return np.int64(self._kernel.ordinal(node.effect) << REGION_BITS), EXACT
             case "parameter":
-                return self._argument(node, 1), ARGUMENTS
+                return self._known(node) or self._made_up_parameter(node)
         value = self._threads.special_register(node.op)
         return None if value is None else (value, EXACT)
 
-    def _pointer(self, base: object) -> Bits:
-        return np.int64(self._pointers.setdefault(base, len(self._pointers) + 1) << 40)
+    def _known(self, node: Node) -> Tainted | None:
+        arguments, field = self._launch.known.arguments, self._kernel.field_of(node)
+        if not (field and field.number < len(arguments) and (argument := arguments[field.number])):
+            return None
+        value, type = bytearray(argument.value), node.form.type
+        for at, buffer, offset in argument.pointers:
+            value[at : at + 8] = ((KNOWN_BUFFERS + buffer << REGION_BITS) + offset).to_bytes(
+                8, "little"
+            )
+        if len(own := value[field.offset :][: (size := max(type.bits // 8, 1))]) < size:
+            return None
+        is_signed = type.kind == "s" or size == 8
+        return np.int64(int.from_bytes(own, "little", signed=is_signed)), EXACT
 
-    def _argument(self, node: Node, times: int) -> Bits:
-        bits = node.form.type.bits
-        if node in self._changed:
-            return np.int64(self._changed[node])
-        if _is_float(node):
+    def _made_up_parameter(self, node: Node) -> Tainted:
+        kernel, input = self._kernel, self._kernel.input_of(node)
+        if kernel.is_pointer(node):
+            return self._changed.get(input, np.int64(kernel.ordinal(input) << REGION_BITS)), GRID
+        return self._argument(node, 1, kernel.ordinal(input, "integers")), ARGUMENTS
+
+    def _argument(self, node: Node, times: int, ordinal: int) -> Bits:
+        launch, bits = self._launch, node.form.type.bits
+        if self._changed and (own := self._changed.get(self._kernel.input_of(node))) is not None:
+            return own
+        if is_float(node):
             return float_bits(np.float64(times / 2), bits)
-        number = self._launch.switches if bits <= 8 else times * self._launch.size
-        return np.int64(number + (number + self._launch.size << 32) * _is_two_words(node))
+        self.has_made_up_a_size = True
+        if bits <= 8:
+            return np.int64(launch.switches)
+        if all(user.op in ("shl", "shr") and user.operands[1] is node for user in node.users):
+            return np.int64(launch.size % 8)  # it is a number of bits
+        lower, upper = times * launch.size, (times + 1) * launch.size
+        if launch.apart:
+            primes = _primes_from(launch.size, launch.threads)[:: launch.apart]
+            lower, upper = primes[ordinal % DISTINCT], primes[(ordinal + DISTINCT // 2) % DISTINCT]
+        return np.int64(lower + (upper << 32) * _is_two_words(node))
 
     def load(self, node: Node, address: Bits, active: Mask) -> Tainted:
         """What all threads read alike is a size, such as a row's start. The rest is data."""
-        if self._kernel.addresses.space(node) == "local":
+        kernel = self._kernel
+        if kernel.addresses.space(node) == "local":
             return noise(address, node.rank) & 31, UNKNOWN
         if address.ndim and ((used := address[active]) == used[0]).all():
             address = used[0]
         taint = DATA if address.ndim else ARGUMENTS
-        if self._kernel.is_pointer(node) and node not in self._changed:
-            return (noise(address) & 0xFFF | 0x1000) << 40, taint
-        if not address.ndim:
-            element = int(address) // max(node.access.width, 1) + (int(address) >> 40) - 1
-            return self._argument(node, element % 8 + 1), taint
-        random = noise(address, self._launch.size)
-        if _is_float(node):
-            return made_up_float(random, node.form.type.bits), taint
+        if kernel.is_pointer(node):
+            pointer = (noise(address) & LOADED - 1 | LOADED) << REGION_BITS
+            return self._changed.get(kernel.input_of(node), pointer), taint
+        if address.ndim:
+            return self._datum(node, noise(address, self._launch.size)), taint
+        region, element = int(address) >> REGION_BITS, int(address) // max(node.access.width, 1)
+        return self._argument(node, (element + region - 1) % 8 + 1, element + 5 * region + 8), taint
+
+    def _datum(self, node: Node, random: Bits) -> Bits:
+        data, bits = self._launch.data, node.form.type.bits
+        if data == "zero":
+            return random & 0
+        if is_float(node):
+            return made_up_float(random, bits, 2**20 if data == "wide" else 2)
         if any(user.form.source.kind == "x" for user in node.users):
-            return random & 0x83FF83FF | 0x3C003C00, taint  # halves, of either kind
-        return random & 63 | (random >> 8 & 63) * _is_two_words(node) << 32, taint
+            return random & 0x83FF83FF | 0x3C003C00  # halves, of either kind
+        mask = 2 ** min(bits, 32) - 1 if data == "wide" else 63
+        return random & mask | (random >> 8 & mask) * _is_two_words(node) << 32
 
     def atomic(self, node: Node, address: Bits, amount: Bits, active: Mask) -> Tainted:
-        """A counter gives tickets from zero. What any other atomic finds is unknown."""
+        """A counter gives tickets from zero, and a swap succeeds every other time or so.
+
+        What any other atomic finds is unknown. `amount` is its first operand after the address.
+        """
+        if node.access.update == "cas":
+            self._swaps += 1
+            return amount + (noise(self._threads.all, self._swaps) & 1), DATA
         if node.access.update not in ("add", "inc") or node.form.type.kind in "fx":
             return np.int64(0), UNKNOWN
         amounts = np.where(active, amount & 0xFFFF if node.access.update == "add" else 1, 0)
@@ -150,6 +144,18 @@ class MadeUpInputs:
         start = self._counters.get(counter, 0)
         self._counters[counter] = start + int(amounts.sum())
         return start + amounts.cumsum() - amounts, ARGUMENTS if active.sum() == 1 else DATA
+
+
+@cache
+def _primes_from(start: int, gap: int) -> list[int]:
+    """Primes that are at least `gap` apart. Strides with no common factor seldom meet by chance."""
+    primes: list[int] = []
+    number = start
+    while len(primes) < DISTINCT:
+        is_prime = all(number % factor for factor in range(2, isqrt(number) + 1))
+        primes += [number] * is_prime
+        number += gap + len(primes) if is_prime else 1
+    return primes
 
 
 @lru_cache(maxsize=1024)  # each run asks again, for each pass of a loop
@@ -170,7 +176,7 @@ def _is_two_words(node: Node) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_float(node: Node) -> bool:
+def is_float(node: Node) -> bool:
     """Newer compilers load a float as plain bits."""
     kinds = {node.form.type.kind, *(user.form.source.kind for user in node.users)}
     return "f" in kinds and node.form.type.bits >= 32

@@ -5,6 +5,7 @@ the accesses, warp operations and barriers that they can change. A variable may 
 bits only, as a counter does. That is enough for `i & 1` to repeat, as in a double buffer.
 """
 
+import math
 from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
@@ -70,6 +71,21 @@ def changed_by_later_passes(
                 changes.add_ending(cut)
         kernel.later_passes[key] = changes.targets()
     return kernel.later_passes[key]
+
+
+def last_special_pass(kernel: KernelSlice, cut: Cut) -> float:
+    """The largest count that the loop's code treats differently from those before it."""
+    counters = (node for node, _, is_counter in cut.changing if is_counter)
+    limits: list[float] = [0]
+    for node in computed_from(counters, cut.loop) & kernel.needed:
+        constants = [value for value in node.operands if isinstance(value, int)]
+        if node.form.source.kind == "f" or "hi" in node.form.mode:  # as a division is compiled
+            return math.inf
+        if node.op in ("setp", "div", "rem", "min", "max"):
+            limits += constants
+        elif node.op == "shr":
+            limits += [2 ** min(n, ALL_BITS) for n in constants]
+    return max(limits)
 
 
 def computed_from(variables: Iterable[Node], loop: Loop) -> set[Node]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hazardbook.check.search.later_passes import Cut, changed_by_later_passes, computed_from
-from hazardbook.check.search.taint import ARGUMENTS, DATA, UNKNOWN
+from hazardbook.check.search.taint import DATA, GRID, UNKNOWN
 from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.threads import Mask
 from hazardbook.ir.flow import Loop
@@ -18,7 +18,9 @@ LEAST_PASSES = 3
 # The steps after which a loop is left: one whose length is made up, and one whose length is fixed.
 LONG_LOOP, LONG_FIXED_LOOP = 400, 4000
 FEW_PASSES = 8  # up to which a fixed loop gets twice the steps. A radix sort of 32 bits has as many
-TO_FINISH_LOOPS = 12_000  # the steps for which a launch that is to finish its loops leaves none
+TO_FINISH_LOOPS = (
+    12_000  # the steps for which a launch that is to finish some loops does not leave them
+)
 
 
 class _Visit(NamedTuple):
@@ -37,6 +39,8 @@ class LoopCutter:
         self._visits: dict[Node, _Visit] = {}  # by the loop's exit test
         self._past_barriers: set[Cut] = set()
         self.cuts: set[Cut] = set()
+        self.repeated: set[Loop] = set()  # the loops of which threads have begun a second pass
+        self.longest_pass = 0  # in steps, of the loops that were left early
         self.waits_ended: set[Loop] = set()  # other blocks are taken to end these at once
 
     def leaves(self, test: Node, loop: Loop, taint: int, active: Mask) -> bool:
@@ -46,23 +50,27 @@ class LoopCutter:
             self.waits_ended.add(loop)
             return True
         if not (visit := self._visits.get(test)):
+            self.repeated.add(loop)
             visit = self._visits[test] = _Visit(run.steps, kernel.variables_of(loop), [])
         visit.passes.append([*map(run.registers.__getitem__, visit.variables)])
         most = LONG_LOOP if taint else LONG_FIXED_LOOP * (1 + (len(visit.passes) < FEW_PASSES))
-        is_long = run.steps - visit.began > most
+        is_long = run.steps - visit.began > most * kernel.effort
         if len(visit.passes) < LEAST_PASSES or not is_long or loop.header in kernel.spin_headers:
             return False
-        if run.made_up.finishes_loops and taint == ARGUMENTS and run.steps < TO_FINISH_LOOPS:
+        if loop in run.made_up.finishes and run.steps < TO_FINISH_LOOPS * kernel.extra_effort:
             return False
         kinds = {node.op for node in loop.nodes if node.effect}
         if kinds & {"phase", "copy"} or ("barrier" in kinds and not run.is_everyone(active)):
             return False  # what comes after such a loop counts on its last passes
+        self.longest_pass = max(
+            self.longest_pass, (run.steps - visit.began) // (len(visit.passes) - 1)
+        )
         self.cuts.add(cut := self._cut(test, loop, taint, visit))
         if "barrier" in kinds:
             self._past_barriers.add(cut)
         for node in kernel.shared.intersection(loop.nodes):
             run.memory.forget_extent(node)
-        if not taint:  # no real launch ends the loop with these values
+        if taint <= GRID:  # no real launch ends the loop with these values
             run.taints.update(dict.fromkeys(computed_from(cut.moving, loop), UNKNOWN))
         return True
 

@@ -4,13 +4,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hazardbook.check.search.taint import DATA, EXACT, UNKNOWN, ImplausibleLaunch, RunAgain, Tainted
+from hazardbook.check.search.taint import (
+    DATA,
+    EXACT,
+    NOT_COMPUTED,
+    UNKNOWN,
+    AccessTaint,
+    ImplausibleLaunch,
+    RunAgain,
+    Tainted,
+)
 from hazardbook.emulator.arithmetic import WINDOWS, Bits, atomic_operation
 from hazardbook.emulator.events import MemoryAccess
 from hazardbook.emulator.loads import WINDOW_BITS, LoadStoreUnit
+from hazardbook.emulator.matrices import matrix_transfer
 from hazardbook.emulator.memory import INTEGERS, MOST_SHARED, Buffer
 from hazardbook.emulator.observers.shadows import Shadows
-from hazardbook.emulator.threads import Indices, Mask, for_each, grouped
+from hazardbook.emulator.threads import WARP, Indices, Mask, for_each, grouped
 from hazardbook.emulator.violations import Unsupported
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.ssa import Node, Value
@@ -18,16 +28,7 @@ from hazardbook.ir.ssa import Node, Value
 if TYPE_CHECKING:
     from hazardbook.check.search.trial_run import TrialRun
 
-NOT_COMPUTED = 15  # the taint of a cell whose value is outside the slice. It is above all others
 SMALLEST_BOX = 16  # bytes that a tensor copy is sure to move
-
-
-class AccessTaint(NamedTuple):
-    """The taints of one access's operands."""
-
-    address: int
-    guard: int
-    value: int = NOT_COMPUTED  # of what it stores
 
 
 class _BaseAddresses(NamedTuple):
@@ -48,6 +49,8 @@ class TaintedMemory(LoadStoreUnit):
         super().__init__(machine)
         self._run, self._kernel = machine, machine.kernel
         self._taints = Shadows()
+        # Machine code does not say where its static variables end and the dynamic ones begin.
+        self._dynamic_bytes = None if self._kernel.is_machine_code else machine.made_up.known.shared
         self._bases: dict[tuple[Value, str], _BaseAddresses] = {}
         self.latest: dict[Node, AccessTaint] = {}  # of each instruction's latest access
         # The variables of which it is not known which words have been written.
@@ -70,23 +73,27 @@ class TaintedMemory(LoadStoreUnit):
         self.latest[node] = taint = AccessTaint(run.taint(address), guard_taint, value_taint)
         if effect.rows:
             active = active & (self._threads.lane < effect.rows)
-        accesses = self._accesses(node, active, effect.width)
+        if node.op == "matrix" and not effect.width:
+            accesses = self._of_a_fragment(node, active)
+        else:
+            accesses = self._accesses(node, active, effect.width)
         if taint.value == NOT_COMPUTED:
             for access in accesses:
                 self._touch(access, UNKNOWN if is_needed and node.op == "atomic" else NOT_COMPUTED)
             return None
         found, result_taint = [], taint.address
+        by_way = min(run.taint_of_running(node) | guard_taint, DATA) if effect.writes else EXACT
         for access in accesses:
             given = [for_each(run.registers[value], access.threads) for value in data]
             if node.op == "store":
                 self.store(access, *given)
-                self._set_taint(access, taint.value | taint.address)
+                self._set_taint(access, taint.value | taint.address | by_way)
                 run.progress += 1
                 continue
             result_taint |= min(int(self.taints(access).max()), UNKNOWN)
             found.append((access, self.update(access, given) if given else self.load(access)))
             if given:
-                result_taint |= guard_taint | taint.value
+                result_taint |= guard_taint | by_way | taint.value
                 self._set_taint(access, result_taint)
         return (
             (self._assembled(node.form.type, found), result_taint) if found and node.users else None
@@ -103,6 +110,10 @@ class TaintedMemory(LoadStoreUnit):
 
     def _copy(self, node: Node, active: Mask, guard_taint: int) -> None:
         run, threads, size = self._run, active.nonzero()[0], node.operands[1]
+        if self._kernel.is_machine_code and node.access.proxy == "async":
+            threads = threads[
+                np.unique(threads // WARP, return_index=True)[1]
+            ]  # a warp runs it once
         if run.taint(size) == UNKNOWN:
             raise Unsupported("a copy's size is not known")
         self.latest[node] = AccessTaint(run.taint(node.operands[0]) | run.taint(size), guard_taint)
@@ -119,10 +130,26 @@ class TaintedMemory(LoadStoreUnit):
                 self.forget_extent(node)
             run.copies.track(node, threads[group], length, accesses)
 
+    def _of_a_fragment(self, node: Node, active: Mask) -> list[MemoryAccess]:
+        """The elements that `wmma.load` or `wmma.store` moves."""
+        run, (address, *operands) = self._run, node.operands
+        taint = self.latest[node].address | run.taint(operands[-1] if operands else 0)
+        self.latest[node] = self.latest[node]._replace(address=taint)
+        if taint >= DATA or not (transfer := matrix_transfer(node.form)):
+            self.lost_an_address = True
+            self.forget_extent(node)
+            return []
+        threads = self._base_addresses(node, active).threads
+        starts = for_each(run.registers[address] + node.offset & 0xFFFFFFFF, self._threads.all)
+        addresses = transfer.addresses(starts, [run.registers[each] for each in operands])
+        owners = threads.repeat(len(addresses))
+        return self._scattered(node, owners, addresses[:, threads].T.ravel(), transfer.width)
+
     def _accesses(self, node: Node, active: Mask, width: int) -> list[MemoryAccess]:
         taint, base = self.latest[node].address, self._base_addresses(node, active)
         if not len(threads := base.threads):
             return []
+        self._run.overruns.has_data_as_index |= taint == DATA
         if taint >= DATA or not width:
             self.forget_extent(node)
         if taint == UNKNOWN or not width:
@@ -149,7 +176,7 @@ class TaintedMemory(LoadStoreUnit):
                         MemoryAccess(node, buffer, threads[own], offsets[own], width, 0)
                     )
         if sum(len(access.threads) for access in accesses) < len(threads):
-            self._went_outside(node)
+            self._went_outside(node, threads, addresses, width)
         return accesses
 
     def _end_of(self, buffer: Buffer, address: int) -> int:
@@ -175,11 +202,17 @@ class TaintedMemory(LoadStoreUnit):
         self._bases[key] = _BaseAddresses(register, active, threads, addresses, *map(int, ends))
         return self._bases[key]
 
-    def _went_outside(self, node: Node) -> None:
-        if None in self._variables and self._kernel.dynamic_bytes < MOST_SHARED:
-            self._kernel.dynamic_bytes = MOST_SHARED
+    def _went_outside(self, node: Node, threads: Indices, addresses: Indices, width: int) -> None:
+        kernel, taint = self._kernel, self.latest[node]
+        can_grow = self._dynamic_bytes is None and kernel.dynamic_bytes < MOST_SHARED
+        if None in self._variables and can_grow:
+            kernel.dynamic_bytes = MOST_SHARED
             raise RunAgain
-        taint = self.latest[node]
+        match [*kernel.addresses.bases([node])]:
+            case [Variable(space="shared") as variable] if not kernel.is_machine_code:
+                buffer = self.variable(variable)
+                offsets = (addresses - buffer.start).astype(np.int32)
+                self._run.overruns.check(node, buffer, threads, offsets, taint, width)
         if node.access.writes and max(taint.address, taint.guard) < DATA:
             raise ImplausibleLaunch("it writes past the end of a shared array")
         self.reads_outside |= taint.address < DATA
@@ -205,7 +238,8 @@ class TaintedMemory(LoadStoreUnit):
         shadow.layer("taint", np.uint8)[numbers] = taint ^ NOT_COMPUTED
 
     def _size_of(self, variable: Variable) -> int:
-        return min(variable.size or self._kernel.dynamic_bytes, MOST_SHARED)
+        dynamic = self._kernel.dynamic_bytes if self._dynamic_bytes is None else self._dynamic_bytes
+        return min(variable.size or dynamic, MOST_SHARED)
 
 
 def storage(variable: Variable) -> Variable | None:

@@ -1,201 +1,292 @@
-"""The search with one shape of block: choosing its launches, and judging what they show."""
+"""The search with one shape of block: choosing its launches, and running them."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from hazardbook.check.search.input_generation import launch_towards, obstacle
-from hazardbook.check.search.inputs import FEW, MadeUpLaunch, usual_launches
-from hazardbook.check.search.later_passes import changed_by_later_passes
-from hazardbook.check.search.memory import storage
-from hazardbook.check.search.slicing import KernelSlice
-from hazardbook.check.search.taint import (
-    ARGUMENTS,
-    DATA,
-    EXACT,
-    UNKNOWN,
-    RunAgain,
-    Symptom,
+from hazardbook.check.search.certainty import (
+    Evidence,
+    overruns_in,
+    races_of_unequal_offsets,
 )
-from hazardbook.check.search.trial_run import TrialResult, run_trial
+from hazardbook.check.search.coverage import Coverage, Turn, can_be_steered, has_taken
+from hazardbook.check.search.input_generation import TurnSolver
+from hazardbook.check.search.later_passes import Cut, changed_by_later_passes, last_special_pass
+from hazardbook.check.search.launches import FEW, NOTHING_KNOWN, TrialLaunch, usual_launches
+from hazardbook.check.search.misfits import count_misfits
+from hazardbook.check.search.neighbours import races_between
+from hazardbook.check.search.slicing import KernelSlice
+from hazardbook.check.search.taint import DATA, GRID, RunAgain
+from hazardbook.check.search.trial_result import TrialResult, run_trial
 from hazardbook.emulator.threads import WARP, Mask
 from hazardbook.emulator.violations import Violation, ViolationKind
-from hazardbook.ir.effects import Variable
+from hazardbook.ir.flow import Loop
 from hazardbook.ir.instructions import Shape
 from hazardbook.ir.ssa import Node
+from hazardbook.launches import KnownLaunch
 
-# Budgets, in steps of about one instruction.
+# Budgets, in steps of about one instruction. The effort multiplies the first two.
 FOR_A_RUN, FOR_MORE_RUNS, TO_START_A_RUN = 60_000, 5_000, 150
-UNINITIALISED = ViolationKind.UNINITIALISED
-BARRIER_FAULTS = (
-    ViolationKind.TOO_FEW_ARRIVALS,
-    ViolationKind.ARRIVALS_EXITED,
-    ViolationKind.TOO_MANY_ARRIVALS,
-    ViolationKind.COUNTS_DIFFER,
-)
-
-
-class Witness(NamedTuple):
-    """A violation, and a launch that shows it."""
-
-    violation: Violation
-    taint: int
-    launch: MadeUpLaunch
-    certain: bool  # whether real launches show it too, and not just this made-up one
-    element: str  # the shared word, such as "tile[3]"
-    shape_is_guessed: bool = False
-
-    @property
-    def conditions(self) -> str:
-        """What a reader must assume to see it too."""
-        launch = self.launch
-        parts = [f"a block of {launch.block}"] if self.shape_is_guessed else []
-        if self.taint:
-            others = ", ".join(str(number) for _, number in launch.changed)
-            parts.append(f"integer arguments of {launch.size}" + f" (and {others})" * bool(others))
-        parts += ["made-up data"] if self.taint == DATA else []
-        return f"Seen with {' and '.join(parts)}." if parts else ""
+EVERY_TAIL = 31  # passes, which go through each part of a loop that is unrolled by 16, 8 and 4
+MOST_CHANGES = 3  # of inputs, on the way to one turn
+MANY_PASSES, MOST_PASSES = 130, 1000  # the sizes of a launch that is to run its loops to their ends
+LONGEST_PASS = 300  # steps, of a loop that is run for so many passes
 
 
 class ShapeSearch:
-    """Runs the usual launches with one shape of block, and others that reach more of the code."""
+    """Runs the usual launches with one shape of block, and others that take other turns."""
 
-    def __init__(self, kernel: KernelSlice, shape: Shape) -> None:
-        self._kernel, self._shape, self.steps = kernel, shape, 0
+    def __init__(self, kernel: KernelSlice, known: KnownLaunch, shape: Shape) -> None:
+        self._kernel, self.shape, self.steps = kernel, shape, 0
+        self._budget = FOR_MORE_RUNS * kernel.extra_effort
         self.runs: list[TrialResult] = []  # of the launches that the kernel can be meant for
+        self._implausible: list[TrialResult] = []
+        self._wide: TrialResult | None = None  # with data that the kernel may not be meant for
         self.reached: set[Node] = set()
-        self._reached_implausibly: set[Node] = set()
-        self.implausible = ""  # why the last launch that was ruled out was so
-        self.unsure_what_is_written = False
         self._tried: set[object] = set()
-        first = self._try(next(usual := usual_launches(shape)))
+        self._finished: set[Loop] = set()  # the long loops that one launch ran to their ends
+        first_grid = tuple(1 + (axis in kernel.neighbours) for axis in range(3))
+        first = self._try(next(usual := usual_launches(known, shape, first_grid)))
         if first.out_of_budget:  # the least sizes have the best chance to get to the end
-            self._try(MadeUpLaunch(shape, FEW))
-        elif (
-            first.implausible or any(first.decided.values()) or first.symptoms or kernel.has_guards
-        ):
-            self._try(next(usual))
-            self._reach_further()
-            for launch in usual:
-                unsettled = any(not witness.certain for witness in self._weighed())
-                if self.steps < FOR_MORE_RUNS * (1 + 3 * unsettled):
-                    self._try(launch)
-            self._reach_further()
-            self._finish_loops()
-        self.witnesses = list(self._weighed())
+            self._try(first.launch._replace(size=FEW))
+        elif first.depends_on_guesses:
+            if first.implausible and first.has_made_up_a_size:  # its arrays may hold one block
+                first = self._try(first.launch._replace(size=first.launch.threads))
+            self._explore(first, usual)
+        self._beyond_the_first_block(first)
+        self._confirm()
+        evidence = Evidence(kernel, self.runs, self._wide)
+        self.witnesses = [*evidence.witnesses, *races_of_unequal_offsets(self.runs)]
+        self.unsure_what_is_written = evidence.unsure_what_is_written
+        self.overruns = [
+            *overruns_in(self.runs + self._implausible + [*filter(None, [self._wide])])
+        ]
 
-    def _try(self, launch: MadeUpLaunch) -> TrialResult:
-        try:
-            run = run_trial(self._kernel, launch, FOR_A_RUN + 2 * len(self._kernel.needed))
-        except RunAgain:
-            return self._try(launch)
-        self.steps += run.steps + TO_START_A_RUN
+    @property
+    def implausible(self) -> str:
+        """Why the last launch that was ruled out was so."""
+        return self._implausible[-1].implausible if self._implausible else ""
+
+    def _try(self, launch: TrialLaunch) -> TrialResult:
+        run = self._run(launch)
         if run.implausible:
-            self.implausible = run.implausible
-            self._reached_implausibly.update(run.reached)
+            self._implausible.append(run)
         else:
             self.runs.append(run)
             self.reached.update(run.reached)
         return run
 
+    def _run(self, launch: TrialLaunch) -> TrialResult:
+        kernel = self._kernel
+        while True:
+            with contextlib.suppress(RunAgain):
+                run = run_trial(kernel, launch, FOR_A_RUN * kernel.effort + 2 * len(kernel.needed))
+                self.steps += run.steps + TO_START_A_RUN
+                return run
+
+    @property
+    def _unreached(self) -> set[Node]:
+        return self._kernel.targets - self.reached
+
+    def _coverage(self) -> Coverage:
+        return Coverage(self._kernel, self.runs)
+
+    def _explore(self, first: TrialResult, usual: Iterable[TrialLaunch]) -> None:
+        """The cheapest and likeliest launches come first, since a long kernel gets only a few."""
+        # Where every size is known, the usual launches differ only in their block and their data.
+        ragged, *others = usual
+        others = others if first.has_made_up_a_size else others[1:2]
+        if first.has_made_up_a_size or not first.launch.known.arguments:
+            self._try(ragged)
+        works_as_a_block = self._kernel.works_as_a_block
+        self._pursue(self._coverage().around_synchronisation(), self.steps + self._budget)
+        self._reach_further()
+        for launch in others:
+            unsettled = any(
+                not each.certain for each in Evidence(self._kernel, self.runs).witnesses
+            )
+            is_wanted = works_as_a_block or self._unreached or not self.runs
+            if is_wanted and self.steps < self._budget * (1 + 3 * unsettled):
+                self._try(launch)
+        self._reach_further()
+        if self._unreached and first.has_made_up_a_size and self.steps < self._budget:
+            self._try(first.launch._replace(size=EVERY_TAIL * first.launch.threads))
+        if works_as_a_block:
+            self._pursue(self._coverage().others(), self._budget)
+        self._take_detours()
+        self._finish_loops()
+
     def _reach_further(self) -> None:
-        """Change an argument of each launch, towards the first code that none has reached."""
-        for run in self.runs:  # which grows
-            unreached = {node.block: node for node in self._kernel.targets - self.reached}
-            for target in sorted(unreached.values(), key=lambda node: node.block.order):
-                if self.steps > FOR_MORE_RUNS:
-                    return
-                turn = None if target in self.reached else obstacle(run, target)
-                if turn and (turn, run.launch.changed) not in self._tried:
-                    self._tried.add((turn, run.launch.changed))
-                    self.steps += TO_START_A_RUN
-                    if launch := launch_towards(run, *turn):
-                        self._try(launch)
+        """Change arguments towards the code that no launch has reached, as long as that helps."""
+        count = -1
+        while count < len(self.runs) and self._unreached and self.steps < self._budget:
+            count = len(self.runs)
+            self._pursue(self._coverage().towards(self._unreached), self._budget)
+
+    def _pursue(self, turns: Iterable[Turn], budget: int) -> None:
+        for turn in turns:
+            if self.steps > budget:
+                return
+            for run in [run for run in self.runs if can_be_steered(run, turn)][:MOST_CHANGES]:
+                if not any(has_taken(each, turn) for each in self.runs):
+                    self._steer(run, turn, budget)
+
+    def _steer(self, run: TrialResult, goal: Turn, budget: int) -> None:
+        """One change can undo another condition, as a later block needs a larger size."""
+        turn: Turn | None = goal
+        for _ in range(MOST_CHANGES):
+            if not turn or self.steps > budget or (turn, run.launch) in self._tried:
+                return
+            self._tried.add((turn, run.launch))
+            launch = (solver := TurnSolver(run, turn)).launch_that_meets_it()
+            self.steps += solver.steps
+            if not launch or launch in self._tried:
+                return
+            self._tried.add(launch)
+            if (run := self._try(launch)).implausible or has_taken(run, goal):
+                return
+            turns = Coverage(self._kernel, [run]).towards([goal.node]) or [goal]
+            turn = next((each for each in reversed(turns) if can_be_steered(run, each)), None)
+
+    def _take_detours(self) -> None:
+        """Where only other data would lead to some code, threads are simply sent there."""
+        for run in [run for run in self.runs if not run.launch.detours]:
+            while run.on_data and self._unreached and self.steps < 2 * self._budget:
+                coverage = self._coverage()
+                detours = coverage.detours(self._unreached - coverage.dead(self._unreached))
+                if not any(detours.intersection(each.block.successors) for each in run.on_data):
+                    break
+                launch = run.launch._replace(detours=detours)
+                if launch in self._tried:
+                    break
+                self._tried.add(launch)
+                run = self._try(launch)
 
     def _finish_loops(self) -> None:
-        """If all that is left to see is the last pass of a loop, run a launch again to see that."""
-        usual = (run for run in self.runs if not run.launch.changed)  # a changed size may be huge
-        runs = [run for run in usual if any(cut.taint == ARGUMENTS for cut in run.cuts)]
-        if not runs or self.reached < self._kernel.targets or any(self._weighed()):
+        """If later passes of a loop may differ, run one launch that leaves none of them out."""
+        kernel = self._kernel
+        runs = [run for run in self.runs if run.launch.is_usual and run.cuts]  # no size is huge
+        if not runs or not self.cut_short() - kernel.only_for_global_races:
             return
-        if self.cut_short() and not self._cut_short_in_any_launch():
-            shortest = min(
-                (run.launch for run in runs), key=lambda each: (each.is_round, each.size)
+        if any(each.certain for each in Evidence(kernel, self.runs).witnesses):
+            return
+        launch = min((run.launch for run in runs), key=lambda each: (each.is_round, each.size))
+        if not (cuts := self._cuts_that_matter(in_any_launch=True)):
+            if not self._unreached:  # all that is left to see is the last pass
+                cuts = self._cuts_that_matter(in_any_launch=False)
+                self._try(launch._replace(finishes=frozenset(cut.loop for cut in cuts)))
+        elif max(run.longest_pass for run in runs) < LONGEST_PASS * kernel.extra_effort:
+            launch = launch._replace(finishes=frozenset(cut.loop for cut in cuts))
+            special = {cut.loop: last_special_pass(kernel, cut) for cut in cuts if cut.taint > GRID}
+            wanted = max(
+                [MANY_PASSES, *(n for n in special.values() if n < MOST_PASSES * kernel.effort)]
             )
-            self._try(shortest._replace(finishes_loops=True))
+            size = max(int(wanted) + WARP & -WARP, launch.threads + WARP) + 5
+            run = self._try(launch._replace(size=size, switches=1))
+            if not (run.unfinished or run.implausible):
+                entered = {cut.loop for cut in cuts if cut.loop.header in run.blocks}
+                whole = entered - {cut.loop for cut in run.cuts}
+                self._finished = {loop for loop in whole if special.get(loop, 0) < size}
+
+    def _cuts_that_matter(self, *, in_any_launch: bool) -> list[Cut]:
+        def matters(cut: Cut) -> bool:
+            cuts = frozenset([cut])
+            changed = changed_by_later_passes(self._kernel, cuts, in_any_launch=in_any_launch)
+            return not changed <= self._kernel.only_for_global_races
+
+        return [*filter(matters, self._cuts())]
+
+    def _beyond_the_first_block(self, first: TrialResult) -> None:
+        """A block's neighbours show races between blocks, and the last block most overruns."""
+        if first.implausible or first.out_of_budget:
+            first = next((run for run in self.runs if not run.out_of_budget), first)
+        if first not in self.runs:
+            return
+        self._compare_with_neighbours(first)
+        known = first.launch.known
+        if (
+            known.grid
+            and math.prod(known.grid) > 1
+            and (known.buffers or self.steps < self._budget)
+        ):
+            last = tuple(blocks - 1 for blocks in known.grid)
+            size = known.grid[0] * first.launch.threads
+            self._try(first.launch._replace(position=last, size=min(size, 2**30)))
+
+    def _compare_with_neighbours(self, run: TrialResult) -> None:
+        launch, grid = run.launch, run.launch.known.grid
+        axes = [n for n in range(3) if grid[n] > 1] if grid else self._kernel.neighbours
+        for axis in axes if run.footprint and not any(launch.position) else ():
+            if launch.grid[axis] > 1:
+                neighbour = latest = self._try(launch.at(axis, 1))
+                while (found := races_between(run, latest)) is None:
+                    run, latest = self._run(launch), self._run(neighbour.launch)
+                neighbour.symptoms |= found
+
+    def _confirm(self) -> None:
+        """Try other arguments or other data, where those that were made up may have decided."""
+        kernel, usual = self._kernel, [run for run in self.runs if run.launch.is_usual]
+        if not (
+            round := [run for run in usual if run.launch.is_round and not any(run.launch.position)]
+        ):
+            return
+        launch, wanted = round[0].launch, Evidence(kernel, self.runs).to_confirm
+        is_affordable = self.steps < 2 * self._budget
+        if "apart" in wanted or (is_affordable and kernel.has_unequal_offsets):
+            for apart in (1, -1):
+                run = self._try(launch._replace(apart=apart))
+                self._compare_with_neighbours(run)
+                if not wanted or round[0].reached.keys() <= run.reached.keys():
+                    break
+        if "zero" in wanted:
+            self._try(launch._replace(data="zero"))
+        if is_affordable and any(run.has_data_as_index for run in usual):
+            # Such data may break promises that the kernel relies on, so it stands apart.
+            self._wide = self._run(launch._replace(data="wide"))
+
+    def _cuts(self) -> frozenset[Cut]:
+        cuts = (cut for run in self.runs for cut in run.cuts)
+        return frozenset(cut for cut in cuts if cut.loop not in self._finished)
 
     def cut_short(self) -> set[Node]:
         """The targets that may differ in the passes of loops that were left out."""
-        kernel, cuts = self._kernel, frozenset(cut for run in self.runs for cut in run.cuts)
-        if not (unseen := set(changed_by_later_passes(kernel, cuts))):
+        kernel = self._kernel
+        if not (unseen := set(changed_by_later_passes(kernel, self._cuts()))):
             return self._in_waits()
         # A loop's end need not be run in every launch, if it was in one that can show the most.
-        for run in self.runs:
-            if (run.launch.is_ragged or run.launch.finishes_loops) and not run.unfinished:
+        for run in (run for run in self.runs if not run.unfinished):
+            ended = run.repeated - {cut.loop for cut in run.cuts}
+            if run.launch.is_ragged or run.launch.finishes:
                 unseen -= run.reached.keys() - changed_by_later_passes(kernel, run.cuts)
+            elif run.launch.size == FEW:  # which ends a loop over a product of sizes
+                others = frozenset(cut for cut in self._cuts() if cut.loop not in ended)
+                unseen &= changed_by_later_passes(kernel, others)
         return unseen | self._cut_short_in_any_launch()
 
     def _cut_short_in_any_launch(self) -> set[Node]:
-        cuts = frozenset(cut for run in self.runs for cut in run.cuts)
-        return changed_by_later_passes(self._kernel, cuts, in_any_launch=True) | self._in_waits()
+        changed = changed_by_later_passes(self._kernel, self._cuts(), in_any_launch=True)
+        return changed | self._in_waits()
 
     def _in_waits(self) -> set[Node]:
         """A wait's own barrier or vote does the same on every pass, and an access may not."""
         waits = {loop for run in self.runs for loop in run.waits_ended}
         return self._kernel.shared.intersection(node for loop in waits for node in loop.nodes)
 
-    def _weighed(self) -> Iterator[Witness]:
-        seen: dict[object, list[tuple[Symptom, MadeUpLaunch]]] = {}
-        for run in self.runs:
-            for key, symptom in run.symptoms.items():
-                if symptom.violation.kind is UNINITIALISED:
-                    symptom = symptom._replace(taint=self._taint_of_unwritten(symptom, run))
-                if symptom.taint < UNKNOWN:
-                    seen.setdefault(key, []).append((symptom, run.launch))
-        for pairs in seen.values():
-            (violation, taint, by_address), launch = min(
-                pairs, key=lambda pair: (pair[0].taint, not pair[1].is_round)
-            )
-            if by_address:  # other sizes may be the legal ones, and keep the two apart
-                ends = violation.ends & self._kernel.targets
-                chances = sum(ends <= run.reached.keys() for run in self.runs)
-                if len(pairs) < chances or not any(each.is_round for _, each in pairs):
-                    continue
-            is_usual = launch.is_round and not (by_address and len(pairs) < 2)
-            # Callers often promise the sizes that fill an array, and none that avoid a race.
-            is_usual = is_usual and taint == ARGUMENTS and violation.kind is not UNINITIALISED
-            variable = violation.buffer and violation.buffer.variable
-            element = self._kernel.element(variable, violation.offset) if variable else ""
-            yield Witness(violation, taint, launch, taint == EXACT or is_usual, element)
+    @cached_property
+    def dead(self) -> set[Node]:
+        """The targets that no launch with this shape, and with the known arguments, can reach."""
+        return self._coverage().dead(self._unreached) if self._unreached else set()
 
-    def _taint_of_unwritten(self, symptom: Symptom, run: TrialResult) -> int:
-        """A word is as surely unwritten as the stores to its variable are surely skipped."""
-        kernel, (read, taint, by_address) = self._kernel, symptom
-        assert read.buffer and read.buffer.variable
-        variable = storage(read.buffer.variable)
-        has_unknown_limits = (by_address and run.launch.changed) or (
-            taint and not self.takes_round_sizes
-        )
-        if variable in run.partly_written or kernel.has_hidden_writes or has_unknown_limits:
-            self.unsure_what_is_written = True
-            return UNKNOWN
-        others = (each.violation for each in run.symptoms.values())
-        if any(read.node in other.ends for other in others if other.kind is not UNINITIALISED):
-            return UNKNOWN  # it has lost a race with the store
-        for store in (node for node in kernel.stores if node.access.overwrites):
-            bases = kernel.addresses.bases([store])
-            if any(
-                not isinstance(b, Variable) or (b.space == "shared" and storage(b) == variable)
-                for b in bases
-            ):
-                taint |= run.taint_of_reaching(store) | run.taints.get(store.guard or 0, EXACT)
-                taint |= min(run.taints.get(store.operands[0], EXACT), DATA)
-        return taint
+    def has_come_to(self, node: Node) -> bool:
+        """Also in a launch that was then ruled out."""
+        return any(node in run.reached for run in self.runs + self._implausible)
 
     def shows(self, violation: Violation) -> bool:
         """Two accesses may race within a warp in one shape, and across warps in another."""
-        return any(witness.violation.ends == violation.ends for witness in self.witnesses)
+        own = self.overruns if violation.kind is ViolationKind.OUT_OF_BOUNDS else self.witnesses
+        return any(each.violation.ends == violation.ends for each in own)
 
     def has(self, kind: ViolationKind) -> bool:
         return any(witness.violation.kind is kind for witness in self.witnesses)
@@ -207,30 +298,22 @@ class ShapeSearch:
     @property
     def is_far_fetched(self) -> bool:
         """Is it one row or column, for a kernel that uses both, and so fits only small sizes?"""
-        ops = {node.op for node in self._kernel.code.blocks[0].nodes}
-        return ops >= {"tid.x", "tid.y"} and 1 in self._shape[:2] and not self.takes_round_sizes
+        ops = self._kernel.special_registers
+        return ops >= {"tid.x", "tid.y"} and 1 in self.shape[:2] and not self.takes_round_sizes
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.runs) and not self.misfits and all(w.taint == DATA for w in self.overruns)
 
     @cached_property
     def misfits(self) -> int:
-        """How many kinds of sign there are that the kernel is not meant for this shape."""
-        usual = [w.violation for w in self.witnesses if w.launch.is_round and w.taint <= ARGUMENTS]
-        rows_share_warps = self._shape[0] % WARP != 0 and self._shape[1] > 1
-        return sum(
-            [
-                bool(self._reached_implausibly - self.reached),
-                any(run.reads_outside for run in self.runs if run.launch.is_round),
-                any(each.kind is UNINITIALISED for each in usual),
-                any(each.kind in BARRIER_FAULTS for each in usual),
-                rows_share_warps and any(each.kind is ViolationKind.LANE_ABSENT for each in usual),
-                any({node.op for node in each.ends} == {"store"} for each in usual),
-            ]
-        )
+        return count_misfits(self._kernel, self.witnesses, self.runs, self._implausible)
 
 
 class Participants(NamedTuple):
     """The threads that run each of some instructions, in one launch."""
 
-    launch: MadeUpLaunch
+    launch: TrialLaunch
     threads: dict[Node, Mask]
 
 
@@ -238,9 +321,9 @@ def find_participants(
     kernel: KernelSlice, shapes: list[list[Shape]], nodes: set[Node]
 ) -> list[Participants]:
     """For each launch that reaches all of `nodes`, with the likeliest shape of several warps."""
-    stated, others = shapes
-    kernel.targets = nodes
-    kernel.need_control_and_addresses()
+    stated, others, *_ = shapes
+    kernel.aim_at(nodes)
     several_warps = (each for each in others if math.prod(each) > WARP)
-    runs = ShapeSearch(kernel, [*stated, *several_warps, (WARP, 1, 1)][0]).runs
-    return [Participants(run.launch, run.reached) for run in runs if nodes <= run.reached.keys()]
+    runs = ShapeSearch(kernel, NOTHING_KNOWN, [*stated, *several_warps, (WARP, 1, 1)][0]).runs
+    natural = (run for run in runs if not run.launch.detours)
+    return [Participants(run.launch, run.reached) for run in natural if nodes <= run.reached.keys()]

@@ -1,65 +1,140 @@
 """The shapes that a block may have, where nothing states one."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Hashable
 
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.emulator.threads import MOST_THREADS, WARP
+from hazardbook.ir.addresses import LinearSum, summed
+from hazardbook.ir.effects import Phase, Variable
 from hazardbook.ir.instructions import Shape
+from hazardbook.ir.ssa import Node
 
 USUAL_SIZES = (256, 128, 64, 512, 1024)
 USUAL_TILES = [(16, 16), (32, 8), (1, 256), (32, 32), (32, 4), (8, 8), (32, 16), (32, 2)]
 USUAL_TILES += [(16, 8), (16, 4)]
 USUAL_BRICKS = ((8, 8, 4), (32, 4, 2), (8, 8, 8), (4, 4, 4))
 USUAL_WIDTHS = (WARP, 16, 64, 8, 128, 4, 256, 1)
+SMALLEST = 8  # threads, in a block whose size only an array suggests
 
 
-def likely_shapes(kernel: KernelSlice, most: int | None, hints: Sequence[int]) -> list[list[Shape]]:
-    """Those that fill the kernel's launch bounds, and then the others, each likeliest first.
-
-    `hints` are numbers that may be sizes, such as a template's arguments.
-    """
-    ops = {node.op for node in kernel.code.blocks[0].nodes}
+def likely_shapes(kernel: KernelSlice) -> list[list[Shape]]:
+    """Three lists, each likeliest first: the shapes that fill the kernel's launch bounds, the usual
+    ones, and the small ones that are tried only if the kernel can be meant for no other."""
+    ops, most = kernel.special_registers, kernel.most_threads
     by_warps = "laneid" in ops or any(node.op in ("warp", "matrix") for node in kernel.code.effects)
     if not (by_warps or ops & {"tid.x", "tid.y", "tid.z"}):
         return [[], [(1, 1, 1)]]
+    hints = _Hints(kernel)
     # Cooperative groups number threads by all three axes, whatever the block's shape.
-    flat = not ops & {"tid.y", "tid.z"} or ops >= {"tid.z", "ntid.x", "ntid.y"}
+    flat = not ops & {"tid.y", "tid.z"} or (
+        ops >= {"tid.z", "ntid.x", "ntid.y"} and not hints.tiles
+    )
     if flat:
         usual: list[Shape] = [(size, 1, 1) for size in _sizes(kernel, hints)]
         usual += [(16, 16, 1), (32, 8, 1), (8, 8, 4)] if "tid.y" in ops else []
-    elif "tid.z" in ops:
-        usual = list(USUAL_BRICKS)
+        small: list[Shape] = [(n, 1, 1) for n in (WARP, *hints.lengths) if SMALLEST <= n <= WARP]
+    elif "tid.z" in ops and not ops >= {"ntid.x", "ntid.y"}:
+        usual, small = [*hints.from_the_grid("xyz"), *USUAL_BRICKS], []
     else:
-        tiles = sorted(
-            USUAL_TILES,
-            key=lambda t: t[0] != (WARP if by_warps else 16) if "tid.x" in ops else t[0] != 1,
-        )
-        named = [(x, y) for x, y in zip(hints, [*hints[1:], *hints[-1:]], strict=True)]
-        usual = [(x, y, 1) for x, y in (*named[:2], *tiles) if WARP <= x * y <= MOST_THREADS]
-        if ops >= {"tid.x", "ntid.x"} and kernel.is_machine_code:
-            usual.insert(1, (USUAL_SIZES[0], 1, 1))  # a helper may number threads by both axes
+        width = hints.row_width or (WARP if by_warps else 16)
+        tiles = sorted(USUAL_TILES, key=lambda t: t[0] != (width if "tid.x" in ops else 1))
+        usual = [*hints.from_the_grid("xy"), *((x, y, 1) for x, y in tiles)]
+        if ops >= {"tid.x", "ntid.x"}:  # a helper may number threads by both axes
+            usual.insert(1 if kernel.is_machine_code else len(usual), (USUAL_SIZES[0], 1, 1))
+        usual += [shape for shape in hints.tiles if math.prod(shape) > WARP]
+        small = [*(shape for shape in hints.tiles if math.prod(shape) <= WARP), (4, 4, 1)]
+    usual = [hints.as_tested(shape) for shape in usual[:3]] * bool(hints.tested) + usual
+    limit = most - 1 if most and most <= MOST_THREADS else MOST_THREADS
+    guesses = [[s for s in dict.fromkeys(each) if math.prod(s) <= limit] for each in (usual, small)]
     if not most or most > MOST_THREADS:
-        return [[], list(dict.fromkeys(usual))]
+        return [[], *guesses]
     narrower = [x for x in USUAL_WIDTHS if most % x == 0 and x < most]
     widths = [most, *narrower[: 2 * ("tid.y" in ops)]] if flat else [*narrower, most]
+    widths.sort(key=lambda x: not flat and x != hints.row_width)
     full: list[Shape] = [(x, most // x, 1) if "tid.y" in ops else (x, 1, most // x) for x in widths]
-    return [full, [shape for shape in dict.fromkeys(usual) if math.prod(shape) < most]]
+    return [full, *guesses]
 
 
-def _sizes(kernel: KernelSlice, hints: Sequence[int]) -> list[int]:
-    counts = [node.operands[1] for node in kernel.code.effects if node.op == "barrier"]
-    named = sorted({count for count in counts if isinstance(count, int) and count > WARP})
-    masks = {node.operands[0] for node in kernel.code.effects if node.op == "warp"}
+def fills_an_array(kernel: KernelSlice, shape: Shape) -> bool:
+    """Has a shared array exactly one element for each thread? Then it is meant for this shape."""
+    hints = _Hints(kernel)
+    is_a_row = shape[1:] == (1, 1) and shape[0] > WARP and shape[0] in hints.lengths
+    return is_a_row or (shape in hints.tiles and shape in hints.from_the_grid("xy"))
+
+
+def is_an_initialisation(node: Node) -> bool:
+    """Of an mbarrier, whose count is then the second operand."""
+    return isinstance(node.effect, Phase) and node.effect.action == "init"
+
+
+class _Hints:
+    """The sizes that a kernel's own arithmetic gives away."""
+
+    def __init__(self, kernel: KernelSlice) -> None:
+        self._registers = {node.op: node for node in kernel.code.blocks[0].nodes}
+        self.lengths: list[int] = []  # of the arrays that have an element for each threadIdx.x
+        self.tiles: list[Shape] = []  # of those that have a row for each threadIdx.y
+        for node in sorted(kernel.shared, key=lambda node: node.rank)[:16]:
+            terms = summed((node.operands[0], 1))
+            for base in kernel.addresses.bases([node]):
+                if isinstance(base, Variable) and base.size:
+                    self._add(base.size, self._factor(terms, "tid.x"), self._factor(terms, "tid.y"))
+        self.row_width = self._beside("tid.x", "tid.y")
+        self.tested: dict[int, int] = {}  # the sides that it asserts, by their axes
+        for axis, side in enumerate(map(self._registers.get, ("ntid.x", "ntid.y", "ntid.z"))):
+            for test in (n for n in side.users if n.form.mode & {"eq", "ne"}) if side else ():
+                branches = (user for user in test.users if user.op == "branch")
+                if any(b.traps for branch in branches for b in branch.block.successors):
+                    sides = (n for n in test.operands[:2] if isinstance(n, int) and n > 0)
+                    self.tested |= dict(zip([axis], sides, strict=False))
+
+    def as_tested(self, shape: Shape) -> Shape:
+        return tuple(self.tested.get(axis, side) for axis, side in enumerate(shape))
+
+    def _factor(self, terms: LinearSum, register: str) -> int:
+        key: Hashable = self._registers.get(register)
+        return terms.get(key, 0)
+
+    def _add(self, size: int, across: int, down: int) -> None:
+        if across > 0 and not down:
+            self.lengths.append(size // across)
+        elif 0 < across < down < size:
+            columns, rows = down // across, size // down
+            self.tiles += [(columns, rows, 1), (side := min(columns, rows), side, 1)]
+
+    def _beside(self, index: str, outer: str) -> int:
+        """The N in `outer * N + index`, or 0 if the kernel has no such sum."""
+        register = self._registers.get(index)
+        for user in register.users if isinstance(register, Node) else ():
+            terms = summed((user, 1))
+            if self._factor(terms, index) == 1 and (factor := self._factor(terms, outer)) > 0:
+                return factor
+        return 0
+
+    def from_the_grid(self, axes: str) -> list[Shape]:
+        """The shape in `blockIdx.x * 96 + threadIdx.x`, if every axis has such a sum."""
+        sizes = [self._beside(f"tid.{axis}", f"ctaid.{axis}") for axis in axes]
+        return [(*sizes, 1, 1)[:3]] if all(sizes) and math.prod(sizes) <= MOST_THREADS else []
+
+
+def _sizes(kernel: KernelSlice, hints: _Hints) -> list[int]:
+    effects = kernel.code.effects
+    counts = [node.operands[1] for node in effects if node.op == "barrier"]
+    arrivals = [node.operands[1] for node in effects if is_an_initialisation(node)]
+    # Where producers and consumers each have an mbarrier, the block has the threads of both.
+    roles = {-(-n // WARP) * WARP for n in arrivals if isinstance(n, int)}
+    named = sorted({n for n in (*counts, *roles, sum(roles)) if isinstance(n, int) and n > WARP})
+    masks = {node.operands[0] for node in effects if node.op == "warp"}
     lanes = {mask.bit_length() for mask in masks if isinstance(mask, int) and mask > 0}
-    hinted = [size for size in hints if size % WARP == 0 or size in lanes]
+    hinted = [shape[0] for shape in hints.from_the_grid("x") if shape[0] >= SMALLEST]
+    hinted += [n for n in hints.lengths if n > WARP and n % WARP == 0][:1]
     # With no barrier, a kernel may well be meant for one warp.
-    sizes = [*hinted[:2], *named[::-1], *[WARP] * (not counts), *USUAL_SIZES, *[384] * bool(named)]
+    sizes = [*hinted, *named[::-1], *[WARP] * (not counts), *USUAL_SIZES, *[384] * bool(named)]
     # An array with an element for each thread, or for each warp, gives away an unusual size.
     lengths = [v.size // max(kernel.widths(v), default=1) for v in kernel.variables]
-    sizes += [n if n >= WARP else n * WARP for n in lengths if n & (n - 1)][:2]
-    # Machine code has no arrays to say that a hint is a tile, of which a thread has a few items.
-    if kernel.is_machine_code:
-        sizes[:0] = [tile // items for tile, items in pairwise(hints[:2]) if 1 < items <= 16]
-    return [n for n in sizes if 0 < n <= MOST_THREADS and (n % WARP == 0 or n in lanes)]
+    by_warps = [n if n >= WARP else n * WARP for n in lengths if n & (n - 1)][:2]
+    sizes += [n for n in by_warps if n % WARP == 0] + [n for n in hints.lengths if n > WARP][:1]
+    return [
+        n for n in (*sizes, *(n for n in lanes if n < WARP and not counts)) if n <= MOST_THREADS
+    ]

@@ -1,36 +1,82 @@
-"""The slice of a kernel that the search runs: what decides branches, shared addresses and masks."""
+"""The slice of a kernel that the search runs: what decides branches, addresses and masks."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import NamedTuple
 
+from hazardbook.check.search.arguments import ingredients, is_carried, operations_in, placed_apart
 from hazardbook.check.search.floats import quick_operation
+from hazardbook.check.search.sharing import GlobalSharing
 from hazardbook.emulator.arithmetic import Compute
 from hazardbook.emulator.executable import Executable
-from hazardbook.ir.addresses import Addresses, Base
+from hazardbook.ir.addresses import Addresses, Base, fixed_bytes, location
 from hazardbook.ir.dominators import DominatorTree
-from hazardbook.ir.effects import Access, Barrier, ExternalCall, Variable, WarpOperation, is_relaxed
+from hazardbook.ir.effects import (
+    Access,
+    Barrier,
+    CopyGroup,
+    ExternalCall,
+    Variable,
+    WarpOperation,
+    is_relaxed,
+)
 from hazardbook.ir.flow import Block, Loop, reachable
+from hazardbook.ir.instructions import ParameterPlace, Program
 from hazardbook.ir.ssa import Code, Node, Value
 from hazardbook.ir.waits import SHARED, Wait, find_waits
 
 # The search makes their results up, and so does not need their operands.
 MADE_UP = frozenset(("own", "timing", "unknown", "matrix", "parameter"))
+# A library has thousands of kernels. A source file has few, and takes longer to compile than to
+# search, so a kernel with line information gets this many times the budget for further runs.
+FOR_SOURCE = 4
+PI_TABLE = "__cudart_i2opi"
+FEW_ACCESSES = 64  # of which every pair can be compared
 USUAL_SHARED = 48 * 1024  # a block has no more, unless its launch asks for it
 AccessesByVariable = dict[Base | None, list[Node]]  # under None are those that may reach any
 
 
+class Field(NamedTuple):
+    """A kernel's parameter, or a part of one that is a structure."""
+
+    number: int  # of the parameter, from 0
+    offset: int  # in bytes
+
+
 class KernelSlice(Executable):
-    """A kernel of which only the instructions in `needed` are computed."""
+    """A kernel of which only the instructions in `needed` are computed.
+
+    Call `aim_at_faults` or `aim_at` before the first run. `names` are those of its parameters.
+    """
 
     def __init__(
-        self, code: Code, addresses: Addresses, dominators: DominatorTree, global_waits: list[Wait]
+        self,
+        program: Program,
+        code: Code,
+        addresses: Addresses,
+        dominators: DominatorTree,
+        global_waits: list[Wait],
+        names: tuple[str, ...],
+        effort: int,
     ) -> None:
         super().__init__(code, addresses)
+        self._parameters, self._names, self.effort = program.parameters, names, effort
+        self.required_shape, self.most_threads = program.shape, program.most_threads
+        has_lines = any(node.places for node in code.effects)
+        self.extra_effort = effort * (FOR_SOURCE if has_lines else 1)  # for runs after the first
+        self.special_registers = {node.op for node in code.blocks[0].nodes}
+        self._global_waits = global_waits
         self.dominators, self.needed = dominators, set[Node]()
         self.shared = {node for node in code.accesses if addresses.may_be_shared(node)}
         self.stores = [node for node in self.shared if node.access.writes]
-        # The instructions that the rules are about, which the search tries to reach.
-        self.targets = self.shared | {n for n in code.effects if n.op in ("warp", "barrier")}
+        self.targets: set[Node] = set()  # the instructions that the search tries to reach
+        self.watched: set[Node] = set()  # those of them that reach global memory
+        self.only_for_global_races: set[Node] = set()  # those of which no bound is known
+        self.local: dict[Node, Variable] = {}  # and those that index a local array
+        self.synchronisation: list[Node] = []
+        self.works_as_a_block = False  # whether it has shared memory, barriers or warp operations
+        self.neighbours: list[int] = []  # the axes of the grid along which blocks may race
         variables = (node.effect for node in code.effects if isinstance(node.effect, Variable))
         self.variables = [variable for variable in variables if variable.space == "shared"]
         # Machine code has one shared variable for all, of which this many bytes are static.
@@ -57,12 +103,98 @@ class KernelSlice(Executable):
         self.computes_stored_values = False
         # Few kernels need more dynamic shared memory than this, and shadowing more takes longer.
         self.dynamic_bytes = USUAL_SHARED
+        self._ordinals: dict[str, dict[Hashable, int]] = defaultdict(dict)
+        self._inputs: dict[Node, Hashable] = {}
+        self._in_block: dict[Node, bool] = {}
+
+    @cached_property
+    def sharing(self) -> GlobalSharing:
+        return GlobalSharing(self.code, self.addresses, self._global_waits)
+
+    def aim_at_faults(self, *, knows_buffers: bool) -> None:
+        """Make targets of the instructions that the rules are about."""
+        code, sharing = self.code, self.sharing
+        in_block = self.shared | {n for n in code.effects if n.op in ("warp", "barrier")}
+        self.works_as_a_block = bool(in_block)
+        self.watched = set(sharing.arrays) if knows_buffers else sharing.contested
+        self.only_for_global_races = set() if knows_buffers else self.watched
+        self.local = local_indexing(code, self.addresses, self.dominators)
+        self.synchronisation = [*filter(_synchronises, code.effects)]
+        if sharing.contested:
+            used = self.special_registers
+            if used >= {"ctaid.z", "nctaid.x", "nctaid.y"}:
+                used = {"ctaid.x"}  # cooperative groups number blocks by all three axes
+            elif used & {"ctaid.y", "ctaid.z"}:  # which may only seed random numbers
+                used = operations_in(node.operands[0] for node in sharing.arrays) | used & {
+                    "ctaid.x"
+                }
+            self.neighbours = [n for n in range(3) if f"ctaid.{'xyz'[n]}" in used]
+        self.aim_at(in_block | self.watched | self.local.keys())
+
+    def field_of(self, node: Node) -> Field | None:
+        return field_of(node, self._parameters)
+
+    def name_of(self, field: Field) -> str:
+        """Such as "n", "argument 2", or "params+16" for the field at byte 16 of a structure."""
+        name = "".join(self._names[field.number :][:1]) or f"argument {field.number + 1}"
+        is_a_part = field.offset or self._parameters[field.number].size > 8
+        return f"{name}+{field.offset}" if is_a_part else name
+
+    def input_of(self, node: Node) -> Hashable:
+        """A key that is equal for all the instructions that read one value from outside."""
+        if node not in self._inputs:
+            is_a_load = node.op == "load"
+            fixed = (node.operands[0], node.offset) if node.op == "parameter" else node
+            self._inputs[node] = location(node) if is_a_load else fixed
+        return self._inputs[node]
+
+    def ordinal(self, input: Hashable, among: str = "pointers") -> int:
+        """A number from 1 that the input has in every run, and no other input of its kind."""
+        numbers = self._ordinals[among]
+        return numbers.setdefault(input, len(numbers) + 1)
+
+    @cached_property
+    def predicates(self) -> list[Node]:
+        """Those that choose between two computed values, or that guard a target."""
+        choices = (node.operands[2] for node in self.needed if node.op == "selp")
+        found = {*choices, *(node.guard for node in self.targets)}
+        return sorted((n for n in found if isinstance(n, Node)), key=lambda node: node.rank)
+
+    def is_decided_in_block(self, branch: Node) -> bool:
+        """Does its condition come through shared memory, an atomic, a vote or another branch?"""
+        if branch not in self._in_block:
+            self._in_block[branch] = any(
+                node in self.shared
+                or node.op in ("atomic", "warp", "barrier")
+                or (node.op == "phi" and not is_carried(node))
+                for node in ingredients([branch])
+            )
+        return self._in_block[branch]
+
+    def wraps_an_argument(self, access: Node) -> bool:
+        """Does an argument move its address round a ring, as in `s[(t + shift) % N]`?"""
+        rings = (n for n in ingredients(access.operands[:1]) if n.op in ("and", "rem", "xor"))
+        return any(n.op == "parameter" for n in ingredients(rings))
+
+    @cached_property
+    def has_unequal_offsets(self) -> bool:
+        """Do different arguments move a shared store and another access round a ring?"""
+        every = ingredients(node.operands[0] for node in self.shared)
+        if sum(node.op == "parameter" for node in every) < 2 or len(self.shared) > FEW_ACCESSES:
+            return False
+        rings = [*filter(self.wraps_an_argument, self.shared)]
+        return any(placed_apart(a, b) for a in rings if a.access.writes for b in rings)
 
     def computes(self, node: Node) -> bool:
         return node in self.needed
 
     def runs(self, node: Node) -> bool:
-        acts = node.effect and (node in self.shared or node.op in ("phase", "other"))
+        acts = node.effect and (
+            node in self.shared
+            or node in self.watched
+            or node in self.local
+            or node.op in ("phase", "other")
+        )
         return bool(acts) or node in self.needed
 
     def arithmetic(self, node: Node) -> Compute | None:
@@ -89,8 +221,9 @@ class KernelSlice(Executable):
         base = (node.operands[0], node.offset) if node.op == "parameter" else node
         return base in self._pointers
 
-    def need_control_and_addresses(self) -> None:
+    def aim_at(self, targets: set[Node]) -> None:
         """Compute all that decides where threads go, what they touch and whom they meet."""
+        self.targets = targets
         wanted: list[Value | None] = [block.branch for block in self.code.blocks]
         for node in self.code.effects:
             effect = node.effect
@@ -98,18 +231,21 @@ class KernelSlice(Executable):
                 wanted.append(node.guard)
                 if node in self.shared:
                     wanted += node.operands[: 3 if node.op == "copy" else 1]
+                    wanted += node.operands[1:][-1:] if node.form.opcode.startswith("wmma") else ()
+                elif node in self.watched or node in self.local:
+                    wanted.append(node.operands[0])
             elif isinstance(effect, WarpOperation):
                 wanted += node.operands[:1] + node.operands[2:]
             elif not isinstance(effect, Variable | ExternalCall):
                 wanted += node.operands[:2] if isinstance(effect, Barrier) else node.operands
-        self._need(wanted)
+        self.need(wanted)
 
     def need_stored_values(self) -> None:
         """Also compute what is stored, and each choice between two values."""
         self.computes_stored_values = True
-        self._need([*self.stores, *(n.operands[2] for n in self.code.nodes if n.op == "selp")])
+        self.need([*self.stores, *(n.operands[2] for n in self.code.nodes if n.op == "selp")])
 
-    def _need(self, wanted: list[Value | None]) -> None:
+    def need(self, wanted: list[Value | None]) -> None:
         stores = self.by_variable(self.stores)
         for node in wanted:  # which grows
             if not isinstance(node, Node) or node in self.needed:
@@ -171,6 +307,49 @@ class KernelSlice(Executable):
             return f"byte {offset} of {name}"
         width = widths.pop()
         return name if variable.size == width else f"{name}[{offset // width}]"
+
+
+def field_of(node: Node, parameters: tuple[ParameterPlace, ...]) -> Field | None:
+    """What a `parameter` instruction reads, unless that depends on an index."""
+    variable = node.operands[0].effect if isinstance(node.operands[0], Node) else None
+    for number, (name, start, size) in enumerate(parameters):
+        is_named = isinstance(variable, Variable) and name == variable.name
+        if is_named and 0 <= node.offset - start < size:
+            return Field(number, node.offset - start)
+    return None
+
+
+def local_indexing(
+    code: Code, addresses: Addresses, dominators: DominatorTree
+) -> dict[Node, Variable]:
+    """The accesses to local memory that may be outside it, each with the variable that it is in."""
+    by_address: dict[Value, list[Node]] = defaultdict(list)
+    for node in code.accesses:
+        if node.access.space in ("local", "generic") and node.access.width:
+            by_address[node.operands[0]].append(node)
+    found: dict[Node, Variable] = {}
+    for nodes in by_address.values():
+        last = max(nodes, key=lambda node: node.offset + node.access.width)
+        match [*addresses.bases([last])]:
+            case [Variable(space="local", size=size) as variable] if size:
+                if not ((fixed := fixed_bytes(last)) and fixed.stop <= size):
+                    found |= dict.fromkeys(nodes, variable)
+    # The toolkit's sine and cosine index a local array of their own, for very large angles.
+    tables = {
+        n.effect
+        for n in code.effects
+        if isinstance(n.effect, Variable) and PI_TABLE in n.effect.name
+    }
+    theirs = {n.block for n in code.accesses if addresses.bases([n]) & tables} if tables else ()
+    return {
+        n: v for n, v in found.items() if not any(dominators.dominates(b, n.block) for b in theirs)
+    }
+
+
+def _synchronises(node: Node) -> bool:
+    effect = node.effect
+    waits = isinstance(effect, CopyGroup) and effect.waits
+    return waits or node.op in ("barrier", "phase") or effect == WarpOperation("sync")
 
 
 def _last_exit(loop: Loop) -> tuple[Block, tuple[Loop, Block]] | None:

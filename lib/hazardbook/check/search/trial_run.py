@@ -1,129 +1,62 @@
-"""One block of one made-up launch, run in the emulator with the taint of every value tracked."""
+"""One block of one trial launch, run in the emulator with the taint of every value tracked."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
+from hazardbook.check.search.arguments import is_carried
 from hazardbook.check.search.filters import (
     LenientConflicts,
     LenientRaceDetector,
     SlicedUndefinedValues,
 )
-from hazardbook.check.search.inputs import MadeUpInputs, MadeUpLaunch, made_up_float, noise
-from hazardbook.check.search.later_passes import Cut
+from hazardbook.check.search.global_memory import GlobalMemory
+from hazardbook.check.search.inputs import TrialInputs, made_up_float, noise
+from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.loops import LoopCutter
 from hazardbook.check.search.memory import TaintedMemory
+from hazardbook.check.search.overruns import Overruns
 from hazardbook.check.search.slicing import KernelSlice
+from hazardbook.check.search.symptoms import SymptomLog
 from hazardbook.check.search.taint import (
     ARGUMENTS,
     DATA,
     EXACT,
     UNKNOWN,
-    ImplausibleLaunch,
+    AccessTaint,
     RunAgain,
-    Symptom,
     Tainted,
 )
 from hazardbook.emulator.arithmetic import WINDOWS, Bits
 from hazardbook.emulator.executable import Segment
 from hazardbook.emulator.kernels import copy_observers
 from hazardbook.emulator.loads import WINDOW_BITS
-from hazardbook.emulator.machine import Machine, Registers
+from hazardbook.emulator.machine import Machine
+from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.observers.barrier_rounds import BarrierRounds
 from hazardbook.emulator.runtime import Device, Runtime
-from hazardbook.emulator.threads import Mask, ballot
+from hazardbook.emulator.threads import Mask, ballot, for_each
 from hazardbook.emulator.violations import (
-    LaunchEnded,
     OverLimit,
     Unsupported,
     Violation,
-    ViolationKind,
 )
 from hazardbook.ir import ptx
-from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Foreign, Phase, Variable
-from hazardbook.ir.flow import Block, Loop
+from hazardbook.ir.effects import (
+    Access,
+    Barrier,
+    CopyGroup,
+    Fence,
+    Foreign,
+    Phase,
+    Variable,
+    WarpOperation,
+)
+from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node, Value
 
 ACCESS_COST = 8  # in steps, each of which takes about as long as one arithmetic instruction
 NO_RUNTIME = Runtime(Device(), ptx.Module({}, {}, ""), {})  # all that it would give is made up
-
-
-@dataclass(eq=False)
-class TrialResult:
-    """What one run saw, and where it went."""
-
-    kernel: KernelSlice
-    launch: MadeUpLaunch
-    symptoms: dict[object, Symptom]
-    registers: Registers
-    taints: dict[Value, int]
-    decided: dict[Node, int]  # the branches that it came to, each with its condition's taint
-    blocks: set[Block]
-    reached: dict[Node, Mask]  # the threads that came to each of the kernel's targets
-    cuts: frozenset[Cut]
-    waits_ended: set[Loop]  # the waits for other blocks, of which only one pass was run
-    partly_written: set[Variable | None]
-    steps: int
-    implausible: str  # why the kernel cannot be meant for this launch, if it cannot
-    unfinished: str  # why the run was given up, if it was
-    out_of_budget: bool
-    stuck: bool  # whether it ended in a wait that nothing in the block would end
-    lost_an_address: bool
-    reads_outside: bool
-
-    def taint_of_reaching(self, node: Node) -> int:
-        return _taint_of_reaching(self.kernel, self.decided, node)
-
-
-def run_trial(kernel: KernelSlice, launch: MadeUpLaunch, budget: int) -> TrialResult:
-    run, implausible, ended = TrialRun(kernel, launch, budget), "", None
-    try:
-        run.run()
-    except LaunchEnded as reason:
-        ended = type(reason), str(reason)
-    except ImplausibleLaunch as reason:
-        implausible = str(reason)
-    if ViolationKind.TRAP in run.endings:
-        implausible = "it traps"
-    unfinished, stuck = ended[1] if ended else "", ViolationKind.ENDLESS_WAIT in run.endings
-    targets, memory = kernel.targets, run.memory
-    result = TrialResult(
-        kernel,
-        launch,
-        run.symptoms,
-        run.registers,
-        run.taints,
-        run.decided,
-        {segment.block for segment in run.visited},
-        {node: at for each, at in run.visited.items() for node in targets.intersection(each.nodes)},
-        frozenset(run.loops.cuts),
-        run.loops.waits_ended,
-        memory.partly_written,
-        run.steps,
-        implausible,
-        "it waits for something that this block alone does not bring about"
-        if stuck
-        else unfinished,
-        bool(ended and ended[0] is OverLimit),
-        stuck,
-        memory.lost_an_address,
-        memory.reads_outside,
-    )
-    run.close()
-    return result
-
-
-# These end a run, and say no more than that one block with made-up inputs could not go on.
-ENDINGS = frozenset(
-    (
-        ViolationKind.TRAP,
-        ViolationKind.ENDLESS_WAIT,
-        ViolationKind.DEADLOCK,
-        ViolationKind.MBARRIER_OVERRUN,
-        ViolationKind.MBARRIER_UNINITIALISED,
-    )
-)
 
 
 class TrialRun(Machine):
@@ -132,10 +65,11 @@ class TrialRun(Machine):
     MOST_IDLE_ROUNDS = 4
     memory: TaintedMemory
 
-    def __init__(self, kernel: KernelSlice, launch: MadeUpLaunch, budget: int) -> None:
-        self.kernel, self.conflicts = kernel, LenientConflicts()
+    def __init__(self, kernel: KernelSlice, launch: TrialLaunch, budget: int) -> None:
+        self.kernel, self.made_up, self.conflicts = kernel, launch, LenientConflicts()
         super().__init__(kernel, launch.one_block, NO_RUNTIME)
-        self.memory = TaintedMemory(self)
+        self.memory, self.global_memory = TaintedMemory(self), GlobalMemory(self)
+        self.overruns = Overruns(self)
         self.observe(
             self.conflicts,
             *copy_observers(kernel.code, self.conflicts),
@@ -143,18 +77,28 @@ class TrialRun(Machine):
             SlicedUndefinedValues(),
             BarrierRounds(),
         )
-        self.made_up, self._budget = launch, budget
-        self._inputs, self.loops = MadeUpInputs(kernel, launch, self.threads), LoopCutter(self)
+        self._budget = budget
+        self.detours = set(launch.detours)  # those that have not been taken yet
+        self.inputs, self.loops = TrialInputs(kernel, launch, self.threads), LoopCutter(self)
         self.taints: dict[Value, int] = {}
         self.taint_from_now_on = EXACT
-        self.symptoms: dict[object, Symptom] = {}
-        self.endings: set[ViolationKind] = set()
+        self.symptoms = SymptomLog(self)
         self.decided: defaultdict[Node, int] = defaultdict(int)
+        self.edges: set[tuple[Node, Block]] = set()
+        self.on_data: set[Node] = set()
+        self.per_thread: set[Node] = set()
         self.visited: dict[Segment, Mask] = {}
         self.steps = 0
 
     def taint(self, value: Value) -> int:
         return self.taints.get(value, EXACT)
+
+    def taint_of_running(self, node: Node) -> int:
+        """That of the branches which have let only some threads come to an instruction."""
+        branches = (branch for branch, _ in self.kernel.dominators.conditions(node.block))
+        return max(
+            (self.decided[each] for each in branches if each in self.per_thread), default=EXACT
+        )
 
     def need_stored_values(self) -> None:
         if not self.kernel.computes_stored_values:
@@ -162,34 +106,7 @@ class TrialRun(Machine):
             raise RunAgain
 
     def report(self, violation: Violation) -> None:
-        if violation.kind in ENDINGS:
-            return self.endings.add(violation.kind)
-        symptom = self._symptom(violation)
-        taint = symptom.taint | self.taint_from_now_on | DATA * self.loops.has_gone_astray()
-        for end in violation.ends:
-            taint |= _taint_of_reaching(self.kernel, self.decided, end)
-        if violation.key not in self.symptoms or taint < self.symptoms[violation.key].taint:
-            self.symptoms[violation.key] = symptom._replace(taint=taint)
-
-    def _symptom(self, violation: Violation) -> Symptom:
-        node, other = violation.node, violation.other
-        if len(violation.times) == 2:
-            return self.conflicts.symptom(violation)
-        if violation.times:
-            read = self.conflicts.taints[violation.times[0]]
-            # A branch on an unwritten word may only pick between values that are discarded.
-            in_a_branch = DATA * (other is not None and other.op == "branch")
-            return Symptom(violation, read.address | read.guard | in_a_branch, read.address > EXACT)
-        operands = node.operands[: 2 if node.op == "barrier" else 1]
-        if violation.kind is ViolationKind.NO_SOURCE_LANE:
-            operands.append(node.operands[2])
-        elif (
-            other
-            and other.op == node.op != "warp"
-            and violation.kind is not ViolationKind.TOO_FEW_ARRIVALS
-        ):
-            operands += other.operands[: len(operands)]
-        return Symptom(violation, max(map(self.taint, operands)))
+        self.symptoms.add(violation)
 
     def _execute(self, segment: Segment, active: Mask, everyone: bool) -> None:
         if self.steps > self._budget:
@@ -236,7 +153,7 @@ class TrialRun(Machine):
             return ballot(active), EXACT
         if node.op == "mapa" and not (active & (self.registers[node.operands[-1]] != 0)).any():
             return self.registers[node.operands[0]], self.taint(node.operands[0])
-        return None if node.op == "other" else self._inputs.given(node) or self._unknown(node)
+        return None if node.op == "other" else self.inputs.given(node) or self._unknown(node)
 
     def need_mbarrier(self, address: Value) -> None:
         if self.taint(address) == UNKNOWN:
@@ -269,19 +186,35 @@ class TrialRun(Machine):
         ):
             found = self.memory.run(node, active, self.taint(node.guard or 0))
             return found or (self._unknown(node) if is_needed else None)
+        if node in self.kernel.watched:
+            self.global_memory.access(node, active, address + node.offset)
+        elif variable := self.kernel.local.get(node):
+            self._check_local(node, variable, active, address + node.offset)
         if not is_needed:
             return None
         if node.op == "load":
-            bits, own = self._inputs.load(node, address + node.offset, active)
+            bits, own = self.inputs.load(node, address + node.offset, active)
         elif node.op == "atomic":
             amount = self.registers[node.operands[1]]
-            bits, own = self._inputs.atomic(node, address + node.offset, amount, active)
+            bits, own = self.inputs.atomic(node, address + node.offset, amount, active)
         else:
             return self._unknown(node)
         return bits, own | taint
 
+    def _check_local(self, node: Node, variable: Variable, active: Mask, address: Bits) -> None:
+        taint = AccessTaint(self.taint(node.operands[0]), self.taint(node.guard or 0))
+        self.overruns.has_data_as_index |= taint.address == DATA
+        threads, buffer = active.nonzero()[0], Buffer("local", 0, variable.size, None, variable)
+        self.overruns.check(
+            node, buffer, threads, for_each(address, threads).astype(np.int32), taint
+        )
+
     def _wait_at(self, node: Node, active: Mask) -> None:
         self.steps += ACCESS_COST
+        if node.op == "warp" and node.effect != WarpOperation("sync"):
+            self.global_memory.shuffled = self.ordering.now
+        else:
+            self.global_memory.settle()
         first, second = (*map(self.taint, node.operands[:2]), EXACT)[:2]
         if node.op == "barrier" and UNKNOWN in (first, second):
             raise Unsupported("a barrier's id or count is not known")
@@ -304,11 +237,33 @@ class TrialRun(Machine):
         self.taints[node] = taint if everyone else taint | self.taint(node)
 
     def _branch(self, branch: Node, active: Mask) -> list[tuple[Block, Mask]]:
+        ways = self._ways(branch, active)
+        if branch in self.on_data:
+            ways = self._with_a_detour(branch, active, ways)
+        for side, _ in ways:
+            self.edges.add((branch, side))
+        return ways
+
+    def _with_a_detour(
+        self, branch: Node, active: Mask, ways: list[tuple[Block, Mask]]
+    ) -> list[tuple[Block, Mask]]:
+        taken = {side for side, _ in ways}
+        for side in branch.block.successors:
+            if side in self.detours and side not in taken:
+                self.detours.remove(side)
+                return [(side, active)]
+        return ways
+
+    def _ways(self, branch: Node, active: Mask) -> list[tuple[Block, Mask]]:
         block, ways = branch.block, super()._branch(branch, active)
         taint, is_uniform = (
             self.taint(branch.operands[0]),
             not self.registers[branch.operands[0]].ndim,
         )
+        if not is_uniform:
+            self.per_thread.add(branch)
+        if taint >= DATA or ((taint or self.on_data) and self.kernel.is_decided_in_block(branch)):
+            self.on_data.add(branch)
         # What the whole block decides alike, it could have been launched to decide.
         self.decided[branch] |= (
             min(taint, DATA if taint == UNKNOWN else ARGUMENTS) if is_uniform else taint
@@ -317,7 +272,7 @@ class TrialRun(Machine):
             return ways
         if taint and any(target.traps for target, _ in ways):
             # Real data and indices pass an assertion. One on the arguments rules the launch out.
-            if taint == ARGUMENTS and is_uniform:
+            if taint <= ARGUMENTS and is_uniform:
                 if not self.made_up.is_round:
                     return ways
                 self.taint_from_now_on = DATA
@@ -332,20 +287,16 @@ class TrialRun(Machine):
 
     def _jump(self, source: Block, target: Block, active: Mask, everyone: bool) -> None:
         if phis := self.kernel.computed_phis(source, target):
-            for phi, taint in [(phi, self.taint(value)) for phi, value in phis]:
+            # Where threads have gone different ways, the way decides the value.
+            fork = target.dominator.branch if target.dominator else None
+            by_way = (
+                self.decided[fork]
+                if fork and fork in self.per_thread and not is_carried(phis[0][0])
+                else EXACT
+            )
+            for phi, taint in [(phi, self.taint(value) | by_way) for phi, value in phis]:
                 self._set_taint(phi, taint, everyone)
         super()._jump(source, target, active, everyone)
 
     def _should_yield(self, header: Block, values: dict[Node, Bits], active: Mask) -> bool:
         return header in self.kernel.spin_headers
-
-
-def _taint_of_reaching(kernel: KernelSlice, decided: dict[Node, int], node: Node) -> int:
-    """The taint of the branches that led to an instruction."""
-    taint = EXACT
-    for branch, side in kernel.dominators.conditions(node.block):
-        # Every thread leaves a loop in the end, whatever decides when.
-        loops = branch.block.loops
-        if not (loops and side not in loops[0].blocks and len(loops[0].exits) == 1):
-            taint |= decided.get(branch, EXACT)
-    return taint

@@ -130,6 +130,8 @@ class Conflicts(Observer):
         if is_race and farthest >= WARP:
             bad &= others ^ ids >= (MOST_THREADS if farthest >= MOST_THREADS else WARP)
         elif is_race and time != access.time:
+            # A later pass may show the same two instructions racing across warps: another cure.
+            self._reported.remove((kind, earlier, later))
             partners = (cells.threads + others - ids) * bad
             unmet = bad & (
                 np.minimum(self._converged[partners], self._converged[cells.threads]) <= time

@@ -1,0 +1,95 @@
+"""The launches that the search tries: what is known of each, with the rest made up."""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import Literal, NamedTuple
+
+from hazardbook.emulator.memory import MOST_SHARED
+from hazardbook.emulator.threads import WARP, Launch, axes_in_use
+from hazardbook.ir.flow import Block, Loop
+from hazardbook.ir.instructions import Shape
+from hazardbook.launches import KnownLaunch
+
+FEW = 3  # the least size that is tried
+NOTHING_KNOWN = KnownLaunch("stated")
+ORIGIN: Shape = (0, 0, 0)
+
+
+class Change(NamedTuple):
+    """One input that has a value of its own, chosen so that a branch goes the other way."""
+
+    input: Hashable  # see `KernelSlice.input_of`
+    bits: int
+    is_a_size: bool  # whether it is an integer of more than one byte
+
+
+class TrialLaunch(NamedTuple):
+    """A launch that the search tries, of which one block is run."""
+
+    known: KnownLaunch
+    shape: Shape  # of the block
+    size: int  # the value of every integer argument that is not known
+    grid: Shape
+    position: Shape = ORIGIN  # of the block that is run
+    switches: int = 1  # the value of every argument of one byte
+    changed: tuple[Change, ...] = ()
+    apart: Literal[-1, 0, 1] = 0  # unless it is 0, the integers all differ, and fall or rise
+    data: Literal["small", "zero", "wide"] = "small"  # the numbers in global memory
+    finishes: frozenset[Loop] = frozenset()  # the long loops that are given the time to end
+    # The blocks that threads are sent to, once each, where only other data would lead there.
+    detours: frozenset[Block] = frozenset()
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def one_block(self) -> Launch:
+        return Launch((1, 1, 1), self.shape, MOST_SHARED)
+
+    @property
+    def block(self) -> str:
+        """Such as "256" or "32 x 8"."""
+        return " x ".join(map(str, self.shape[: axes_in_use(self.shape)]))
+
+    def thread(self, number: int) -> str:
+        return self.one_block.thread_name(number)
+
+    @property
+    def is_round(self) -> bool:
+        """Are its sizes whole multiples of the block? Hardly any kernel rules those out."""
+        sizes = self.size, *(each.bits for each in self.changed if each.is_a_size)
+        return not self.apart and all(size > 0 and size % self.threads == 0 for size in sizes)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Do its sizes end in the middle of the block, and allow a loop more than a few passes?"""
+        return self.size > FEW and self.size % self.threads != 0
+
+    @property
+    def is_usual(self) -> bool:
+        """Do all of its made-up arguments have one value?"""
+        return not (self.changed or self.apart or self.detours)
+
+    @property
+    def is_empty(self) -> bool:
+        """Has it a size of zero, or less?"""
+        return any(each.is_a_size and each.bits <= 0 for each in self.changed)
+
+    def at(self, axis: int, index: int) -> "TrialLaunch":
+        """The same launch, in which another block is run. A made-up grid grows to hold it."""
+        position, grid = list(self.position), list(self.grid)
+        position[axis], grid[axis] = index, max(grid[axis], index + 1)
+        return self._replace(position=tuple(position), grid=tuple(grid))
+
+
+def usual_launches(known: KnownLaunch, shape: Shape, first_grid: Shape) -> Iterator[TrialLaunch]:
+    """Round sizes, sizes that end in the middle of a warp, and few passes of any loop."""
+    threads = math.prod(shape)
+    launch = TrialLaunch(known, shape, 2 * threads, known.grid or (1, 1, 1))
+    yield launch._replace(grid=known.grid or first_grid)
+    yield launch._replace(size=threads // 4 + 5, switches=0)
+    yield launch._replace(size=FEW)
+    second = launch if known.grid and known.grid[0] == 1 else launch.at(0, 1)
+    yield second._replace(size=4 * threads, switches=0)
+    yield launch._replace(size=threads + WARP + 5)

@@ -1,0 +1,121 @@
+"""Accesses outside their arrays in a trial launch, and whether a caller could have avoided them."""
+
+from typing import TYPE_CHECKING
+
+from hazardbook.check.search.arguments import BLOCK_INDICES, THREAD_INDICES, ingredients
+from hazardbook.check.search.taint import ARGUMENTS, DATA, GRID, AccessTaint, Symptom
+from hazardbook.emulator.memory import Buffer
+from hazardbook.emulator.threads import Indices
+from hazardbook.emulator.violations import Violation, ViolationKind
+from hazardbook.ir.flow import reachable
+from hazardbook.ir.ssa import Node, Value
+
+if TYPE_CHECKING:
+    from hazardbook.check.search.trial_run import TrialRun
+
+NEAR = 4  # times an array's size. An index that any data keep within this is bounded by the code
+GROWTH = ("add", "sub", "mad", "mul", "shl", "cvt", "phi")
+
+
+class Overruns:
+    """The first overrun of each instruction, unless made-up values may be all that is wrong.
+
+    A symptom's `by_address` says that a made-up bound may have let its index grow too far.
+    """
+
+    def __init__(self, run: "TrialRun") -> None:
+        self._run = run
+        self.found: dict[Node, Symptom] = {}
+        self.has_data_as_index = False
+        self.has_strayed = False  # whether any access was outside, for whatever reason
+
+    def check(
+        self,
+        node: Node,
+        buffer: Buffer,
+        threads: Indices,
+        offsets: Indices,
+        taint: AccessTaint,
+        width: int = 0,
+    ) -> None:
+        width, launch = width or node.access.width, self._run.made_up
+        outside = (offsets < 0) | (offsets + width > buffer.size)
+        if not outside.any():
+            return
+        self.has_strayed = True
+        if node in self.found:
+            return
+        entry, overshoot = int(outside.argmax()), -((buffer.size - int(offsets.max())) // width) + 1
+        thread, offset = int(threads[entry]), int(offsets[entry])
+        violation = Violation(
+            ViolationKind.OUT_OF_BOUNDS, node, thread, None, 0, str(width), buffer, offset
+        )
+        needs_more_blocks = taint.address == GRID and any(launch.position) and not launch.known.grid
+        if taint.address <= GRID and not (needs_more_blocks and buffer.space == "global"):
+            doubt, is_bounded = self._doubts(violation)
+            doubt |= DATA * needs_more_blocks
+            self.found[node] = Symptom(violation, doubt, is_bounded, overshoot=overshoot)
+        elif (
+            taint.address == DATA
+            and launch.data == "wide"
+            and abs(offsets).max() < NEAR * buffer.size
+        ):
+            self.found |= {node: Symptom(violation, DATA)} if self._is_masked(node) else {}
+
+    def _is_masked(self, node: Node) -> bool:
+        """Does only the address's own arithmetic bound it, with no argument and no test?"""
+        run, unmasked = self._run, _unmasked(node)
+        has_a_limit = any(
+            n in run.kernel.shared
+            or n.op in ("atomic", "warp")
+            or (n.op == "parameter" and run.taint(n))
+            for n in unmasked
+        )
+        is_tested = any(run.taint(each) >= DATA for each in self._conditions(node))
+        return not (has_a_limit or is_tested or any(map(self._is_a_counter, unmasked)))
+
+    def _conditions(self, node: Node) -> list[Value]:
+        branches = (branch for branch, _ in self._run.kernel.dominators.conditions(node.block))
+        return [*(branch.operands[0] for branch in branches), node.guard or 0]
+
+    def _is_a_counter(self, phi: Node) -> bool:
+        """Does it grow with each pass of a loop whose length is made up?"""
+        loops = [loop for loop in phi.block.loops if loop.header is phi.block]
+        if phi.op != "phi" or not any(
+            self._run.decided.get(b.nodes[-1]) for each in loops for b in each.exits
+        ):
+            return False
+        sums = reachable(
+            phi.inputs, lambda n: n.inputs[: 1 if n.op == "sub" else None] if n.op in GROWTH else ()
+        )
+        return phi in sums
+
+    def _doubts(self, violation: Violation) -> tuple[int, bool]:
+        """The taint of an overrun, and whether a made-up bound may have caused it.
+
+        Under `if (t < n) s[t] = ...`, it is for the caller to keep n within the array.
+        """
+        run, node, buffer = self._run, violation.node, violation.buffer
+        assert buffer
+        made_of = ingredients(node.operands[:1])
+        indices = {n for n in made_of if n.op in THREAD_INDICES or n.op in BLOCK_INDICES}
+        taint, is_bounded = run.taint_from_now_on, any(map(self._is_a_counter, _unmasked(node)))
+        for condition in (each for each in self._conditions(node) if run.taint(each) > GRID):
+            tested = ingredients([condition])
+            # Every thread passes a test of its place in the grid, in all blocks but the last.
+            is_in_grid = any(n.op in BLOCK_INDICES for n in tested - indices)
+            is_bounded |= bool(tested & indices) and (buffer.space == "global" or not is_in_grid)
+            # Without dynamic shared memory, a launch may also take a path that needs none.
+            taint |= run.taint(condition) if buffer.size else DATA
+        is_bounded &= violation.offset >= 0
+        return min(taint, DATA) | ARGUMENTS * is_bounded, is_bounded
+
+
+def _unmasked(access: Node) -> set[Node]:
+    """What its address is computed from, other than through a small mask or a remainder."""
+
+    def passes(node: Node) -> bool:
+        limit = node.operands[-1] if node.op in ("and", "rem") else None
+        return not (node.effect or (isinstance(limit, int) and 0 < limit < 2**16))
+
+    return ingredients(access.operands[:1], passes)

@@ -1,0 +1,133 @@
+"""Running one trial launch, and what is kept of it."""
+
+from dataclasses import dataclass
+
+from hazardbook.check.search.global_memory import Footprint
+from hazardbook.check.search.later_passes import Cut
+from hazardbook.check.search.launches import TrialLaunch
+from hazardbook.check.search.slicing import KernelSlice
+from hazardbook.check.search.symptoms import taint_of_reaching
+from hazardbook.check.search.taint import (
+    DATA,
+    ImplausibleLaunch,
+    Symptom,
+)
+from hazardbook.check.search.trial_run import TrialRun
+from hazardbook.emulator.machine import Registers
+from hazardbook.emulator.threads import Mask
+from hazardbook.emulator.violations import (
+    LaunchEnded,
+    OverLimit,
+    ViolationKind,
+)
+from hazardbook.ir.effects import (
+    Variable,
+)
+from hazardbook.ir.flow import Block, Loop
+from hazardbook.ir.ssa import Node, Value
+
+
+@dataclass(eq=False)
+class TrialResult:
+    """What one run saw, and where it went."""
+
+    kernel: KernelSlice
+    launch: TrialLaunch
+    symptoms: dict[object, Symptom]
+    overruns: dict[Node, Symptom]
+    footprint: Footprint
+    registers: Registers
+    taints: dict[Value, int]
+    decided: dict[Node, int]  # the branches that it came to, each with its condition's taint
+    edges: set[tuple[Node, Block]]  # the ways that they went
+    on_data: set[Node]  # those of them that no argument decides
+    per_thread: set[Node]  # and those whose condition was not the same for the whole block
+    blocks: set[Block]
+    seen_by_all: set[Block]  # those that every thread came to
+    reached: dict[Node, Mask]  # the threads that came to each of the kernel's targets
+    cuts: frozenset[Cut]
+    repeated: set[Loop]  # the loops of which it has run more than one pass
+    longest_pass: int  # in steps, of the loops that were left early
+    waits_ended: set[Loop]  # the waits for other blocks, of which only one pass was run
+    partly_written: set[Variable | None]
+    steps: int
+    implausible: str  # why the kernel cannot be meant for this launch, if it cannot
+    unfinished: str  # why the run was given up, if it was
+    out_of_budget: bool
+    stuck: bool  # whether it ended in a wait that nothing in the block would end
+    lost_an_address: bool
+    reads_outside: bool
+    has_data_as_index: bool
+    has_strayed: bool  # outside a shared or a local array
+    has_made_up_a_size: bool
+
+    @property
+    def depends_on_guesses(self) -> bool:
+        """Could another launch with this shape go another way?"""
+        is_odd = self.implausible or self.symptoms or self.overruns or self.kernel.has_guards
+        steered = (self.taints.get(each) for each in self.kernel.predicates)
+        return bool(is_odd or any(self.decided.values()) or any(steered))
+
+    @property
+    def reads_data(self) -> bool:
+        return DATA in self.taints.values()
+
+    def taint_of_reaching(self, node: Node) -> int:
+        return taint_of_reaching(self.kernel, self.decided, node)
+
+    def taint_of_racing(self, node: Node) -> int:
+        return taint_of_reaching(self.kernel, self.decided, node, self.per_thread)
+
+
+def run_trial(kernel: KernelSlice, launch: TrialLaunch, budget: int) -> TrialResult:
+    run, implausible, ended = TrialRun(kernel, launch, budget), "", None
+    try:
+        try:
+            run.run()
+        except LaunchEnded as reason:
+            ended = type(reason), str(reason)
+        run.global_memory.settle()
+    except ImplausibleLaunch as reason:
+        implausible = str(reason)
+    if ViolationKind.TRAP in run.symptoms.endings:
+        implausible = "it traps"
+    unfinished, stuck = (
+        ended[1] if ended else "",
+        ViolationKind.ENDLESS_WAIT in run.symptoms.endings,
+    )
+    targets, memory = kernel.targets, run.memory
+    result = TrialResult(
+        kernel,
+        launch,
+        run.symptoms.found,
+        run.overruns.found,
+        run.global_memory.footprint,
+        run.registers,
+        run.taints,
+        run.decided,
+        run.edges,
+        run.on_data,
+        run.per_thread,
+        {segment.block for segment in run.visited},
+        {each.block for each, at in run.visited.items() if each.last and at.all()},
+        {node: at for each, at in run.visited.items() for node in targets.intersection(each.nodes)},
+        frozenset(run.loops.cuts),
+        run.loops.repeated,
+        run.loops.longest_pass,
+        run.loops.waits_ended,
+        memory.partly_written,
+        run.steps,
+        implausible,
+        "it waits for something that this block alone does not bring about"
+        if stuck
+        else unfinished,
+        bool(ended and ended[0] is OverLimit),
+        stuck,
+        memory.lost_an_address,
+        memory.reads_outside,
+        run.overruns.has_data_as_index,
+        run.overruns.has_strayed,
+        run.inputs.has_made_up_a_size,
+    )
+    run.close()
+    return result

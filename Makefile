@@ -44,6 +44,9 @@ report:
 	"$(PYTHON)" benchmarks/emulator_speed.py
 	"$(PYTHON)" benchmarks/numba_suite.py
 	"$(PYTHON)" benchmarks/labelled_suites.py
+	"$(PYTHON)" benchmarks/mutants.py
+	"$(PYTHON)" benchmarks/check_suites.py
+	"$(PYTHON)" benchmarks/unseen.py
 
 # The GPU tests run one at a time, since a watcher or a race must not meet another test's kernels.
 test:

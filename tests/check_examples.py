@@ -89,9 +89,12 @@ class Example(NamedTuple):
     def source(self, fixed=False):
         return source(self.body, self.threads, fixed)
 
+    def relevant(self, found):
+        """To be short, the other rules' examples let all blocks, and often all threads, write y."""
+        return {each for each in found if each[1] != "global-race" or self.rule == "global-race"}
+
     def accepts(self, found, fixed):
-        # To be short, the other rules' examples let all blocks, and often all threads, write `y`.
-        found = {each for each in found if each[1] != "global-race" or self.rule == "global-race"}
+        found = self.relevant(found)
         if fixed or self.answer == "sound":  # only the notes of other rules are allowed
             return all(severity == "note" and rule != self.rule for severity, rule in found)
         expected = self.answer, self.rule

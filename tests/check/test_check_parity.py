@@ -44,7 +44,10 @@ def that_assemble(builds, arch):
 
 def errors(path, builds, **options):
     found = findings_by_kernel(path, builds, **options)
-    return {name: {rule for level, rule in found[name] if level == "error"} for name in builds}
+    return {
+        name: {rule for level, rule in example.relevant(found[name]) if level == "error"}
+        for name, (example, _) in builds.items()
+    }
 
 
 @pytest.mark.slow

@@ -182,7 +182,7 @@ def test_the_advice_names_numbas_function():
     def shift(a):
         a[cuda.laneid] = a[cuda.laneid + 1]  # here
 
-    assert "put cuda.syncwarp() between" in only_error(lambda: shift[1, 32], np.ones(33)).message
+    assert "put cuda.syncwarp() after" in only_error(lambda: shift[1, 32], np.ones(33)).message
 
 
 def test_a_slice_ends_where_it_ends_unless_a_pointer_leads_past_it():

@@ -167,6 +167,11 @@ def test_a_message_says_only_what_is_known(checked, body, right, wrong):
             "if (!t) init(full, 2 * n); SYNC; s[t] = n; arrive(full); await(full, 0); *y = *s;",
             "waits",
         ),
+        (
+            "if (!t) init(full, 128); SYNC; s[t] = n; if (x[t] >= 0) arrive(full); await(full, 0);"
+            " y[t] = *s;",
+            "not worked out",
+        ),
     ],
 )
 def test_what_cannot_be_judged_never_passes_in_silence(checked, body, reason):

@@ -30,6 +30,7 @@ KERNEL staged(float* x) {
   x[T] = s[blockDim.x - 1 - T];
 }
 KERNEL reversed(float* to, const float* from) { to[T] = from[blockDim.x - 1 - T]; }
+KERNEL either(float* a, float* b) { (T < 64 ? a : b)[T % 64] = T; }
 KERNEL alone(int* x) { *x *= 3; }
 KERNEL modes(float* x, int mode) {
   __shared__ float s[128];
@@ -53,6 +54,11 @@ KERNEL total(float* x) {
   sum += x[T];
   SYNC;
   if (T == 0) *x = sum;
+}
+KERNEL pivot(float* x) { if (T == 0) *x /= 3; x[T + 1] -= *x; }
+KERNEL mirror(float* x, int n) {
+  int i = blockIdx.x * blockDim.x + T;
+  if (i < n) x[i] = x[n - 1 - i];
 }
 KERNEL scan(float* x) {
   __shared__ float s[128];
@@ -124,6 +130,12 @@ def test_a_buffer_of_known_size_is_checked_in_the_last_block(checked, n, expecte
     assert all("thread 104 writes byte 4,000 of argument 1" in each.message for each in found)
 
 
+@pytest.mark.parametrize(("length", "expected"), [(64, set()), (63, {"error out-of-bounds"})])
+def test_each_thread_is_held_to_the_buffer_that_it_reaches(checked, length, expected):
+    arguments = {"either:1": "float[64]", "either:2": f"float[{length}]"}
+    assert said(checked("either", grid=1, block=128, arg=arguments)[0]) == expected
+
+
 def test_a_buffer_is_not_overrun_by_a_size_that_is_made_up(checked):
     assert checked("tail", block=128, arg={"tail:1": "float[10]"})[0] == []
 
@@ -180,6 +192,8 @@ def test_a_number_in_a_kernels_name_is_no_guess_at_its_block(checked):
     ("kernel", "cure"),
     [
         ("total", "use an atomic"),
+        ("pivot", "a barrier"),  # since one thread alone updates the word
+        ("mirror", "write to a second array"),
         ("scan", "Read into a variable, put a barrier after that"),
         ("butterfly", "Put a barrier between them"),  # though its first passes stay in a warp
     ],

@@ -36,6 +36,21 @@ def test_arrays_alias_as_on_a_gpu_and_a_finding_names_this_file():
     assert "from[i] + step" in linecache.getline(__file__, race.line) and "test_run" in race.file
 
 
+def test_lanes_may_exit_when_a_queue_of_work_runs_out_but_not_from_a_strided_loop():
+    queue = """__shared__ int first;
+      for (;;) {
+        __syncthreads(); if (threadIdx.x == 0) first = atomicAdd(next, 32);
+        __syncthreads(); if (first + threadIdx.x >= n) return;
+        x[first + threadIdx.x] = 1;
+      }"""
+    strided = "for (int i = threadIdx.x; i < n; i += 32) { x[i] = 1; __syncthreads(); }"
+    for body, expected in (queue, "note"), (strided, "error"):
+        code = f'extern "C" __global__ void k(int* x, int* next, int n) {{ {body} }}'
+        args = np.zeros(40, np.int32), np.zeros(1, np.int32), 40
+        result = cpu.run(code, grid=1, block=32, args=args, nvrtc=True)
+        assert {found.severity for found in result.findings} == {expected}
+
+
 def test_a_slice_is_as_long_as_it_looks():
     x, y = np.zeros((2, 64), np.float32)
     assert "to[10] of 10 elements" in shift(x, y[:10], 11, 1).errors[0].message

@@ -58,6 +58,11 @@ SYNC; await(full, 0); y[t] = s[t];
 // error: an mbarrier's count that is one more than any block, no bounds
 if (t == 0) init(full, blockDim.x + OR(1, 0));
 SYNC; x[t] = n; arrive(full); await(full, 0); y[t] = x[0];
+// warning: a producer warp that fills one stage too few, no bounds
+if (t == 0) { init(full, 1); init(empty, 4); }
+SYNC;
+if (warp == 4) { if (lane == 0) for (int i = 0; i < OR(4, 5); ++i) { await(empty, ~i & 1); arrive(full); } }
+else for (int i = 0; i < 5; ++i) { await(full, i & 1); __syncwarp(); if (lane == 0) arrive(empty); }
 
 // sound: an mbarrier for two roles of which the block is the sum, no bounds
 if (t == 0) { init(full, 32); init(empty, 64); }

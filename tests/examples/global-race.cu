@@ -33,6 +33,26 @@ int i = blockIdx.x * blockDim.x + t; if (i < n) OR(++y[x[i]], atomicAdd(y + x[i]
 y[OR(0, blockIdx.x * 128) + t] = x[blockIdx.x * 128 + t];
 // warning: a barrier that is taken to order the grid
 int i = blockIdx.x * blockDim.x + t; x[i] = y[i]; SYNC; y[i] = x[OR(i ^ 128, i ^ 1)];
+// error: a stencil in place, no bounds
+int i = blockIdx.x * blockDim.x + t, j = blockIdx.y * blockDim.y + threadIdx.y;
+if (i > 0 && j > 0 && i < n && j < n) OR(x, y)[j * n + i] = x[j * n + i - 1] + x[(j - 1) * n + i];
+// error: a reversal in place of as many as the caller says
+int i = blockIdx.x * blockDim.x + t; if (i < n) OR(x, y)[i] = x[n - 1 - i];
+// warning: sums for as many channels as the caller says
+int i = blockIdx.x * blockDim.x + t; OR(y[i % n] += x[i], atomicAdd(y + i % n, x[i]));
+// warning: two halves that only a small grid keeps apart
+int i = blockIdx.x * blockDim.x + t; OR(x, y)[i] += x[i + 128];
+// error: one thread takes a lock for its block, and the rest go on
+if (t == 0) { while (atomicCAS(y, 0, 1)) {} __threadfence(); }
+FIX(SYNC;) x[t] += n; __threadfence(); SYNC; if (t == 0) atomicExch(y, 0);
+// warning: one thread waits for a flag, and the rest go on
+if (t == 0) { while (!acquire((int*)flag)) {} }
+FIX(SYNC;) y[blockIdx.x * 128 + t] = x[t];
+// warning: a turn that is passed on by an ordinary store
+if (t == 0) {
+  while (acquire(y) != blockIdx.x) {}
+  *x += n; __threadfence(); OR(*y = blockIdx.x + 1, atomicExch(y, blockIdx.x + 1));
+}
 
 // sound: all store one value
 *y = n; x[blockIdx.x * 128 + t] = t;
@@ -64,3 +84,15 @@ if (lane == 0) {
 }
 // sound: a cluster's barrier orders its blocks
 x[blockIdx.x * 128 + t] = t; cluster_sync(); y[blockIdx.x * 128 + t] = x[(blockIdx.x ^ 1) * 128 + t];
+// sound: a stride that has to exceed a product of sizes
+int stride = y[0], count = y[1] * n; if (stride == 0) stride = count;
+for (int i = t; i < count; i += 128) x[blockIdx.x * (size_t)stride + i] *= 2;
+// sound: a ring whose mask the caller gives
+x[(blockIdx.x * 128 + t) & n] += 1;
+// sound: the upper half is added to the lower
+int i = blockIdx.x * 128 + t; if (i + n < y[0]) x[i] += x[i + n];
+// sound: the others fetch an input while one thread waits
+if (t == 0) { while (!acquire((int*)flag)) {} }
+int v = x[t]; SYNC; y[blockIdx.x * 128 + t] = v * x[t + 128];
+// sound: meant for a block of 3, by its index, no bounds
+x[blockIdx.x * 3 + t] += 1;

@@ -34,6 +34,13 @@ x[OR(blockIdx.x, size_t(blockIdx.x)) * n + t] = 1;
 x[OR(int, size_t)(blockIdx.x) * 65536 + t] = 1;
 // warning: the step of a grid-stride loop
 ROLLED for (OR(int, long) i = blockIdx.x * 128 + t; i < n; i += gridDim.x * 128) x[i] = 1;
+// warning: a size that the kernel caps too high
+__shared__ int some[100]; int m = min(n, OR(128, 100)); if (t < m) some[t] = x[t];
+SYNC; if (t < m) y[t] = some[m - 1 - t];
+// warning: a signed byte as an index
+s[t] = s[t + 128] = 0; SYNC; atomicAdd(s + ((OR(signed, unsigned) char*)x)[t], 1); SYNC; y[t] = s[t];
+// warning: an index of 32 bits under a size of 64
+size_t i = OR(blockIdx.x, size_t(blockIdx.x)) * blockDim.x + t; if (i < pinned.opaque[0]) x[i] = 1;
 
 // sound: the caller keeps a size within the array
 for (int i = t; i < n; i += 128) s[i] = x[i];
@@ -50,3 +57,7 @@ __shared__ int tile[12][12]; tile[threadIdx.y][t] = x[threadIdx.y * 12 + t];
 SYNC; y[threadIdx.y * 12 + t] = tile[t][threadIdx.y];
 // sound: an offset that is tested against a size
 int i = blockIdx.x * y[0] + t; if (i < n) x[i] = 1;
+// sound: the caller keeps a window's radius within the array
+int own[9], count = 0;
+for (int a = -n; a <= n; ++a) for (int b = -n; b <= n; ++b) own[count++] = x[a * 64 + b];
+y[t] = own[t % 9];

@@ -219,6 +219,16 @@ s[t] = x[t]; OR(SYNC, cluster_sync()); y[t] = in_block(s, ~blockIdx.x & 1)[t]; c
 s[t] = x[t]; cluster_sync(); y[t] = in_block(s, ~blockIdx.x & 1)[t]; FIX(cluster_sync();)
 // warning: a cluster's barrier before the write
 cluster_sync(); s[t] = x[t]; FIX(cluster_sync();) y[t] = in_block(s, ~blockIdx.x & 1)[t]; cluster_sync();
+// error: a shift by as much as the caller says
+s[t] = x[t]; FIX(SYNC;) if (t >= n) y[t] = s[t - n];
+// warning: groups that the caller may keep within a warp
+s[t] = s[t + 128] = x[t]; OR(__syncwarp(), SYNC);
+if (t % n == 0) { int v = 0; for (int k = 0; k < n; ++k) v += s[t + k]; y[t] = v; }
+// warning: a rotation by as much as the caller says
+s[t] = x[t]; FIX(SYNC;) y[t] = s[(t + n) % 128];
+// error: the only barrier of a sum by warps, no bounds
+int v = warp_sum(x[t]); if (lane == 0) s[warp] = v;
+FIX(SYNC;) if (warp == 0) y[t] = warp_sum(t < blockDim.x / 32 ? s[t] : 0);
 
 // sound: all write the same value
 s[0] = n; SYNC; y[t] = s[0];
@@ -273,3 +283,10 @@ dynamic[t] = x[t]; if (blockDim.x > 32) SYNC; else __syncwarp();
 y[t] = dynamic[blockDim.x - 1 - t];
 // sound: meant for one warp, no bounds
 __shared__ int few[32]; few[t] = x[t]; __syncwarp(); y[t] = few[31 - t];
+// sound: a second array that starts where the caller says
+dynamic[t] = x[t]; if (t < n) dynamic[n + t] = t;
+SYNC; if (t < n) y[t] = dynamic[n - 1 - t] + dynamic[2 * n - 1 - t];
+// sound: a tile with a halo, in a block of 144
+__shared__ int tile[8][26]; const int row = threadIdx.y; tile[row + 1][t + 1] = x[row * 24 + t];
+if (row == 0) tile[0][t + 1] = 0;
+SYNC; y[row * 24 + t] = tile[row][t + 1];

@@ -90,3 +90,9 @@ int ready, sum;
 do ASM("ld.relaxed.gpu.v2.b32 {%0, %1}, [%2];" : "=r"(ready), "=r"(sum) : "l"(flag + 2 * blockIdx.x)); while (!ready);
 ASM("st.relaxed.gpu.v2.b32 [%0], {%1, %2};" :: "l"(flag + 2 * blockIdx.x + 2), "r"(1), "r"(sum + n));
 y[sum + t] = x[t];
+// sound: a scan in place, whose flags carry the sums
+if (t == 0) {
+  int before = 0; if (blockIdx.x) while (!(before = flag[blockIdx.x - 1])) {}
+  flag[blockIdx.x] = before + 1; s[0] = before;
+}
+SYNC; x[blockIdx.x * 128 + t] += s[0];

@@ -41,7 +41,7 @@ SENTENCES: dict[ViolationKind, tuple[str, str]] = {
     ViolationKind.COPY_IN_FLIGHT: (
         "{thread} {does} {element} at {here} while the copy that {other} started at {there} may "
         "still be {other_doing} it.",
-        "Wait for the copy first.",
+        "Wait for the copy first. If another thread does the waiting, put a barrier after that.",
     ),
     ViolationKind.NO_PROXY_FENCE_AFTER_WRITE: (
         "the bulk copy that {thread} starts here {does} {element}, which {other} wrote at {there}, "
@@ -191,6 +191,8 @@ def explain(violation: Violation, launch: Launch, element: str = "") -> tuple[st
         words["does"] = "writes" if node.effect and node.access.writes else "reads"
     if other and len(violation.times) == 2:
         words |= _of_the_earlier(other, node)
+        if (violation.thread ^ violation.other_thread) >> BLOCK_BITS:
+            words["when"] = ""  # two blocks do not go through a loop together
         is_one_store = other is node and violation.times[0] == violation.times[1]
         if sentence is RACE and kind is not ViolationKind.RACE_WITHOUT_ACQUIRE:
             advice = _cure_of_race(violation, other) or advice
@@ -207,6 +209,8 @@ def explain(violation: Violation, launch: Launch, element: str = "") -> tuple[st
             "Each phase needs as many arrivals as the mbarrier's count and as many bytes as were "
             "expected, and the parity of the wait must change from one phase to the next."
         )
+        if violation.detail.endswith("initialised"):
+            advice = SENTENCES[ViolationKind.MBARRIER_UNINITIALISED][1]
     if kind is ViolationKind.UNINITIALISED and not other:
         sentence = (
             "{thread} reads {element}, which no thread has written, and the result depends on it."
@@ -221,7 +225,7 @@ def _cure_of_race(violation: Violation, earlier: Node) -> str:
     later = violation.node
     if earlier.op == later.op == "atomic":
         return "An atomic with a block's scope is not atomic for other blocks: widen its scope."
-    if location(earlier) == location(later) and any(map(_is_an_update, (earlier, later))):
+    if location(earlier) == location(later) and all(map(_is_in_an_update, (earlier, later))):
         return "Several threads update this word: use an atomic, or let one thread do it."
     if (violation.thread ^ violation.other_thread) >> BLOCK_BITS:
         if earlier is later:
@@ -233,6 +237,11 @@ def _cure_of_race(violation: Violation, earlier: Node) -> str:
     if earlier is later and violation.times[0] == violation.times[1]:
         return "Let one thread write it, or give each thread a word of its own."
     between = following([earlier], lambda node: node is later)
+    if earlier.block.loops and later.block.loops and _are_in_two_branches(earlier, later):
+        return (
+            "They are in two branches, so one side must wait for the other at an mbarrier or a "
+            "named barrier. If it does so already, check that wait's parity and count."
+        )
     if relaxed := next((n for n in between if is_relaxed(n.effect) and n.rank < later.rank), None):
         return (
             f"The barrier or wait at {relaxed.where} is .relaxed, and so orders no memory. Arrive "
@@ -248,15 +257,29 @@ def _cure_of_race(violation: Violation, earlier: Node) -> str:
     return f"Put {sync} after this line, where all threads reach it."
 
 
-def _is_an_update(store: Node) -> bool:
-    """Does a load of the same word decide what it stores, as in `total += x`, or if it does?"""
-    test = (
-        store.block.dominator.branch
-        if store.block.dominator and is_branch_arm(store.block)
-        else None
-    )
-    made_of = ingredients([*store.operands[1:], store.guard, test]) if store.op == "store" else ()
-    return any(node.op == "load" and location(node) == location(store) for node in made_of)
+def _are_in_two_branches(one: Node, other: Node) -> bool:
+    return one not in following([other]) and other not in following([one])
+
+
+def _is_in_an_update(access: Node) -> bool:
+    """Is it the load or the store of `total += x`, or of `if (x > most) most = x`?
+
+    A load that other threads make of a word that one thread updates is not.
+    """
+    if access.op != "load":
+        return bool(_loads_updated_by(access))
+    near = (node for block in (access.block, *access.block.successors) for node in block.nodes)
+    return any(access in _loads_updated_by(node) for node in near)
+
+
+def _loads_updated_by(store: Node) -> list[Node]:
+    """The loads of the same word that decide what it stores, or whether it does."""
+    if store.op != "store":
+        return []
+    fork = store.block.dominator if store.block.dominator and is_branch_arm(store.block) else None
+    tested = ingredients([fork.branch]) if fork else set()
+    own = (n for n in ingredients([*store.operands[1:], store.guard]) if n.block is store.block)
+    return [n for n in (*own, *tested) if n.op == "load" and location(n) == location(store)]
 
 
 def _of_the_earlier(earlier: Node, later: Node) -> dict[str, str]:

@@ -7,7 +7,7 @@ from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.messages import explain
 from hazardbook.check.rule import Finding, Severity, Unjudged, finding_at
 from hazardbook.check.search import Witness
-from hazardbook.check.search.arguments import ingredients
+from hazardbook.check.search.arguments import ingredients, operations_in
 from hazardbook.check.search.description import element, sentence, shown_launch
 from hazardbook.emulator.threads import BLOCK_BITS, WARP
 from hazardbook.emulator.violations import Violation, ViolationKind
@@ -37,6 +37,8 @@ def finding_of(witness: Witness, *, can_be_an_error: bool = True) -> Finding:
     if violation.kind is ViolationKind.RACE_IN_WARP and _may_cross_warps(witness):
         violation = violation._replace(kind=ViolationKind.RACE)
     what, advice = explain(violation, launch, element(witness))
+    if _may_cross_blocks(witness) and "barrier" in advice:
+        advice += " If threads of two blocks can meet here too, write to a second array instead."
     severity: Severity = "error" if can_be_an_error and witness.certain else "warning"
     shown = shown_launch(witness)
     message = " ".join(filter(None, [what, sentence(witness, shown), advice]))
@@ -53,6 +55,16 @@ def _may_cross_warps(race: Witness) -> bool:
     return is_inside and not changing.isdisjoint(
         ingredients(end.operands[0] for end in violation.ends)
     )
+
+
+def _may_cross_blocks(race: Witness) -> bool:
+    """Is it a race within a block, between threads that go by their places in the whole grid?"""
+    violation = race.violation
+    if len(violation.times) < 2 or _reach(violation) == 2 or race.launch.known.grid == (1, 1, 1):
+        return False
+    is_global = violation.buffer is not None and violation.buffer.space == "global"
+    ops = (operations_in(end.operands[:1]) for end in violation.ends)
+    return is_global and all(each >= {"ctaid.x", "ntid.x"} for each in ops)
 
 
 def races(kernel: Kernel, space: str) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ from hazardbook.emulator.threads import WARP, Launch
 from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.effects import Barrier
+from hazardbook.ir.ssa import Node
 
 RACE = "race"  # stands for shared-race or global-race
 KINDS_OF_RULE = {
@@ -61,6 +62,8 @@ class LaunchFindings:
         for violation in violations:
             if violation.kind in IN_ONE_WARP and violation.ends in across_warps:
                 continue  # its advice would not be enough
+            if violation.kind is ViolationKind.LEFT_LOOP and self._may_be_left(violation.node):
+                violation = violation._replace(kind=ViolationKind.EARLY_EXIT)
             # A read that has lost a race with the store is not a second mistake.
             is_an_effect = violation.kind is ViolationKind.UNINITIALISED and violation.node in raced
             if not is_an_effect and (severity := self._severity(violation)):
@@ -75,6 +78,12 @@ class LaunchFindings:
         # With no source lines, an unrolled loop would have a finding for each of its copies.
         cause = None if node.places else violation.buffer.start if violation.buffer else 0
         return replace(found, rule=rule, cause=cause)
+
+    def _may_be_left(self, barrier: Node) -> bool:
+        """Is its loop one that lanes may exit from, as when a queue of work has run out?"""
+        loops = barrier.block.loops
+        own = [each for each in self._divergences if loops and each.branch.block.loops == loops]
+        return bool(own) and all(each.kind == "exit" and each.within_a_warp for each in own)
 
     def _severity(self, violation: Violation) -> Severity | None:
         kind, other = violation.kind, violation.other

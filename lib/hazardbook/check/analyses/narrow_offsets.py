@@ -1,8 +1,9 @@
 """Offsets into global memory that are computed in 32 bits, and that a large launch wraps round.
 
-Two forms are looked for. One is a product, such as `row * width`, of an index and a size that the
-caller gives. The other is the step of a grid-stride loop, which can pass the largest `int` although
-the loop's bound does not.
+Three forms are looked for. One is a product, such as `row * width`, of an index and a size that the
+caller gives. Another is the step of a grid-stride loop, which can pass the largest `int` although
+the loop's bound does not. The last is a thread's place in the grid, where it is compared with a
+size of 64 bits.
 """
 
 import math
@@ -32,6 +33,11 @@ STEP = (
     "last step wraps round, and the loop goes on outside the array. Count in 64 bits, or have the "
     "caller keep the size below that."
 )
+PLACE = (
+    "this index is computed in 32 bits, but is compared with a size of 64 bits, so it wraps round "
+    "before it reaches a large size. Convert blockIdx.x to size_t before multiplying, and keep the "
+    "index in 64 bits."
+)
 
 
 class NarrowOffset(NamedTuple):
@@ -43,7 +49,8 @@ class NarrowOffset(NamedTuple):
 
 def find_narrow_offset(kernel: Kernel) -> NarrowOffset | None:
     """The first in the kernel, since a kernel that has one most often has many."""
-    by_address = {n.operands[0]: n for n in kernel.code.accesses if n.access.space != "local"}
+    in_reach = (n for n in kernel.code.accesses if n.access.space in ("global", "generic"))
+    by_address = {node.operands[0]: node for node in in_reach}
     accesses = (n for n in by_address.values() if kernel.addresses.space(n) in GLOBAL)
     sums = ingredients((node.operands[0] for node in accesses), lambda node: node.op in SUMS)
     narrow = {node for node in sums if node.form.type.bits == 32 and node.op in SUMS}
@@ -57,6 +64,9 @@ def find_narrow_offset(kernel: Kernel) -> NarrowOffset | None:
         is_unguarded = _is_rows_times_length(node) and not _is_tested(node, narrow)
         if is_unguarded and any(each.most(node) >= LIMIT for each in bounds):
             return NarrowOffset(node, PRODUCT)
+        for size in _long_sizes(node):
+            if any(min(each.most(node), each.most(size)) >= LIMIT - 1 for each in bounds):
+                return NarrowOffset(node, PLACE)
     return None
 
 
@@ -85,6 +95,15 @@ def _is_tested(product: Node, narrow: set[Node]) -> bool:
     offsets = reachable([product], lambda node: narrow.intersection(node.users))
     tests = (user for node in offsets for user in node.users if user.op in ("setp", "min"))
     return any(each.op == "parameter" for test in tests for each in test.inputs)
+
+
+def _long_sizes(node: Node) -> Iterator[Node]:
+    """The arguments of 64 bits with which `blockIdx.x * blockDim.x + ...` is compared."""
+    is_a_place = node.op in ("mul", "mad") and {n.op for n in node.inputs} >= {"ctaid.x", "ntid.x"}
+    if is_a_place and "wide" not in node.form.mode:
+        indices = reachable([node], lambda n: (u for u in n.users if u.op in ("add", "cvt")))
+        for test in (user for index in indices for user in index.users if user.op == "setp"):
+            yield from (n for n in test.inputs if n.op == "parameter" and n.form.type.bits == 64)
 
 
 def _is_a_grid_stride(phi: Node) -> bool:

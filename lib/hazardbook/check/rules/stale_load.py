@@ -13,7 +13,7 @@ from operator import itemgetter
 from hazardbook.check.analyses.bypasses import unordered_after
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.analyses.overlap import Overlap, Overlaps
-from hazardbook.check.analyses.paths import following
+from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.analyses.scopes import (
     FENCES,
     Reach,
@@ -120,10 +120,19 @@ def _cached_loads_after_a_wait(kernel: Kernel) -> Iterator[Finding | Unjudged]:
         cached = [node for node in later if node.op != "atomic" and node.access.cache != "l2"]
         # If the kernel sets the flag itself, it is likely to write the flag's data too.
         is_own = bases(wait.polls) & written
-        if loads := [n for n in cached if not (is_own and (own := bases([n]))) or own & written]:
+        sent = written - _written_last(kernel, wait, writes) if is_own and cached else written
+        if loads := [n for n in cached if not (is_own and (own := bases([n]))) or own & sent]:
             yield _unacquired(kernel, wait, reach, loads, unordered)
         elif cached:
-            yield from _unwritten(kernel, wait, reach, cached, bool(bases(later) & written))
+            yield from _unwritten(kernel, wait, reach, cached, bool(bases(later) & sent))
+
+
+def _written_last(kernel: Kernel, wait: Wait, writes: list[Node]) -> set[Base]:
+    """The arrays that are written only after the wait, with no flag set later, as results are."""
+    bases = kernel.addresses.bases
+    flags, later = bases(wait.polls), set(following(wait.polls))
+    before_a_flag = set(preceding(node for node in writes if bases([node]) & flags))
+    return bases(writes) - flags - bases(n for n in writes if n in before_a_flag or n not in later)
 
 
 def _unacquired(

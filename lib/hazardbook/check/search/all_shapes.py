@@ -18,9 +18,8 @@ from hazardbook.ir.ssa import Node, slice_of
 from hazardbook.launches import KnownLaunch
 
 FOR_ALL_SHAPES, LONGEST_PASS = 150_000, 3_000  # in steps
-NEAR_MISS = (
-    2  # threads at the block's end. If only they overrun an array, the block's size is right
-)
+# If only this many threads at the block's end overrun an array, the block's size is right.
+NEAR_MISS = 2
 
 
 class SearchResult(NamedTuple):
@@ -37,6 +36,7 @@ class SearchResult(NamedTuple):
     unsure_what_is_written: bool = False  # whether a word that seemed unwritten may not be
     stuck: bool = False  # whether a run ended in a wait that nothing would end
     contested: Set[Node] = frozenset()  # the targets that could race in global memory
+    faulty_in_some_shapes: Set[Node] = frozenset()  # which are among the unreached too
 
 
 def search(kernel: KernelSlice, launches: Sequence[KnownLaunch]) -> SearchResult:
@@ -57,6 +57,7 @@ def search(kernel: KernelSlice, launches: Sequence[KnownLaunch]) -> SearchResult
         any(each.unsure_what_is_written for each in results),
         any(each.stuck for each in results),
         kernel.sharing.contested,
+        set().union(*(each.faulty_in_some_shapes for each in results)),
     )
 
 
@@ -139,7 +140,7 @@ def _overruns(
             certain = False
         elif is_declared and (is_near or (is_a_row and not one_fits)):
             certain = True
-        elif is_near or (is_declared and is_a_row) or is_everywhere:
+        elif is_near or is_declared or is_everywhere:
             # A block that ends before the first thread that overruns may be the one that is meant.
             certain = not one_fits and (
                 not violation.thread
@@ -172,6 +173,9 @@ def _agreed(kernel: KernelSlice, searches: list[ShapeSearch], guessed: bool) -> 
             certain = witness.certain and holds and all(r.shows(violation) for r in rivals)
             certain &= not is_open
             witnesses.append(witness._replace(certain=certain))
+    if not witnesses and all(any(map(each.has, HANGS)) for each in searches):
+        hangs = (each for each in best.witnesses if each.violation.kind in HANGS)
+        witnesses = [next(hangs)._replace(certain=False)]  # though not at one place in all shapes
     if not witnesses and (faulty := next((each for each in likely if each.witnesses), None)):
         for witness in faulty.witnesses:
             if (node := witness.violation.node).op == "warp" and _follows_the_block(kernel, node):
@@ -180,7 +184,9 @@ def _agreed(kernel: KernelSlice, searches: list[ShapeSearch], guessed: bool) -> 
             why = "whether it is right depends on the block's shape, which is not stated"
             ends = {end for each in faulty.witnesses for end in each.violation.ends}
             gaps = _with_gaps(kernel, best)
-            return gaps._replace(unreached=gaps.unreached | ends, why=why)
+            return gaps._replace(
+                unreached=gaps.unreached | ends, why=why, faulty_in_some_shapes=ends
+            )
     return _with_gaps(kernel, best)._replace(witnesses=witnesses)
 
 
@@ -210,7 +216,7 @@ def _with_gaps(kernel: KernelSlice, best: ShapeSearch) -> SearchResult:
         bool(too_long),
         kernel.targets,
         kernel.targets.copy if too_long else best.cut_short,
-        any(run.lost_an_address for run in runs)
+        any(run.lost_an_address or run.arrives_by_data for run in runs)
         or any(
             each.kind is not UNINITIALISED and each.node not in kernel.watched for each in doubtful
         ),

@@ -141,13 +141,20 @@ class Evidence:
 
 
 def _needs_a_large_size(seen: Seen) -> bool:
-    """A loop over a made-up size may have run on from one part of an array into the next."""
-    addresses = [end.operands[0] for end in seen[0][0].violation.ends if end.op in MEMORY]
+    """A loop over a made-up size may have run on from one part of an array into the next.
+
+    Or it may have run on from one warp's part into another's, where `__syncwarp` is meant to do.
+    """
+    race = seen[0][0].violation
+    addresses = [end.operands[0] for end in race.ends if end.op in MEMORY]
     launches = (run.launch for _, run in seen)
     sizes = (
         max([e.size, *(c.bits for c in e.changed if c.is_a_size)]) / e.threads for e in launches
     )
-    return min(sizes) > 2 and any(map(is_carried, ingredients(addresses)))
+    ranks, meetings = [end.rank for end in race.ends], seen[0][1].kernel.synchronisation
+    between = {node.op for node in meetings if min(ranks) < node.rank < max(ranks)}
+    is_for_a_warp = between == {"warp"} and not all(end.block.loops for end in race.ends)
+    return (min(sizes) > 2 or is_for_a_warp) and any(map(is_carried, ingredients(addresses)))
 
 
 def _is_clamped(race: Violation) -> bool:

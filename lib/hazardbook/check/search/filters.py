@@ -56,6 +56,8 @@ class LenientConflicts(Conflicts):
         if kind is ViolationKind.RACE:
             if later.op == "store":
                 bad = bad & self._changes(earlier, cells, differs)
+            elif later.op == "matrix" and differs is not None:
+                self.value_taint = DATA  # two warps may have worked out the same product
             elif differs is not None:
                 return
             elif earlier.op == "store" and not later.access.writes:

@@ -30,6 +30,8 @@ from hazardbook.ir.ssa import Node
 if TYPE_CHECKING:
     from hazardbook.check.search.trial_run import TrialRun
 
+HALF_A_REGION = 1 << REGION_BITS - 1
+
 
 class GlobalAccess(NamedTuple):
     """One run of an instruction that touches global memory, with an entry for each thread."""
@@ -125,7 +127,7 @@ class Collisions:
 
 def region_of(address: int) -> tuple[Buffer, int]:
     """The buffer whose start is nearest to an address, and the address's offset from that."""
-    start = address + (1 << REGION_BITS - 1) >> REGION_BITS << REGION_BITS
+    start = address + HALF_A_REGION >> REGION_BITS << REGION_BITS
     return Buffer("global", start, 0, None), address - start
 
 
@@ -148,10 +150,7 @@ class GlobalMemory:
         threads = active.nonzero()[0]
         addresses, arrays = for_each(addresses, threads), kernel.sharing.arrays[node]
         if self._sizes:
-            buffer, _ = region_of(int(addresses[0]))
-            if 0 <= (number := (buffer.start >> REGION_BITS) - KNOWN_BUFFERS) < len(self._sizes):
-                buffer.size, arrays = self._sizes[number], [number]
-                run.overruns.check(node, buffer, threads, addresses - buffer.start, taint)
+            arrays = [*self._check_bounds(node, threads, addresses, taint)] or arrays
         stored = threads * 0
         if node.op == "store" and node in kernel.needed:
             value = node.operands[-1]
@@ -162,6 +161,17 @@ class GlobalMemory:
         for array in arrays:
             self.footprint[array].append(access)
             self._unsettled[array] = None
+
+    def _check_bounds(
+        self, node: Node, threads: Indices, addresses: Indices, taint: AccessTaint
+    ) -> Iterator[int]:
+        """Gives the numbers of the known buffers that the threads reach, which may be several."""
+        for region, group in grouped(addresses + HALF_A_REGION >> REGION_BITS):
+            if 0 <= (number := int(region) - KNOWN_BUFFERS) < len(self._sizes):
+                buffer = Buffer("global", int(region) << REGION_BITS, self._sizes[number], None)
+                offsets = addresses[group] - buffer.start
+                self._run.overruns.check(node, buffer, threads[group], offsets, taint)
+                yield number
 
     def settle(self) -> None:
         """Reports the races of the latest accesses. Call it before what orders threads changes."""

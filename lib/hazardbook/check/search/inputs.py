@@ -18,6 +18,7 @@ from hazardbook.ir.ssa import Node
 # KNOWN_BUFFERS for the buffers whose sizes are known, and from LOADED for pointers in memory.
 REGION_BITS, KNOWN_BUFFERS, LOADED = 40, 0x1000, 0x2000
 DISTINCT = 32  # the number of values that integers have in a launch that keeps them apart
+STRIDE = 4099  # times as large as the sizes are its strides, which may have to exceed a product
 
 
 def noise(*numbers: Bits) -> Bits:
@@ -100,6 +101,10 @@ class TrialInputs:
         if launch.apart:
             primes = _primes_from(launch.size, launch.threads)[:: launch.apart]
             lower, upper = primes[ordinal % DISTINCT], primes[(ordinal + DISTINCT // 2) % DISTINCT]
+            if self._kernel.is_a_stride(node):
+                lower, upper = lower * STRIDE, upper * STRIDE
+        if all(user.op == "and" and len(user.inputs) == 2 for user in node.users):
+            return np.int64((1 << (lower - 1).bit_length()) - 1)  # it is a mask for an index
         return np.int64(lower + (upper << 32) * _is_two_words(node))
 
     def load(self, node: Node, address: Bits, active: Mask) -> Tainted:
@@ -126,6 +131,8 @@ class TrialInputs:
             return made_up_float(random, bits, 2**20 if data == "wide" else 2)
         if any(user.form.source.kind == "x" for user in node.users):
             return random & 0x83FF83FF | 0x3C003C00  # halves, of either kind
+        if data == "wide" and bits == 8 and node.form.type.kind == "s":
+            return (random & 255) - 128
         mask = 2 ** min(bits, 32) - 1 if data == "wide" else 63
         return random & mask | (random >> 8 & mask) * _is_two_words(node) << 32
 

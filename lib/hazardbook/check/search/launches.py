@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
 from hazardbook.emulator.memory import MOST_SHARED
-from hazardbook.emulator.threads import WARP, Launch, axes_in_use
+from hazardbook.emulator.threads import WARP, Launch
 from hazardbook.ir.flow import Block, Loop
 from hazardbook.ir.instructions import Shape
 from hazardbook.launches import KnownLaunch
@@ -46,11 +46,6 @@ class TrialLaunch(NamedTuple):
     @property
     def one_block(self) -> Launch:
         return Launch((1, 1, 1), self.shape, MOST_SHARED)
-
-    @property
-    def block(self) -> str:
-        """Such as "256" or "32 x 8"."""
-        return " x ".join(map(str, self.shape[: axes_in_use(self.shape)]))
 
     def thread(self, number: int) -> str:
         return self.one_block.thread_name(number)

@@ -18,9 +18,8 @@ LEAST_PASSES = 3
 # The steps after which a loop is left: one whose length is made up, and one whose length is fixed.
 LONG_LOOP, LONG_FIXED_LOOP = 400, 4000
 FEW_PASSES = 8  # up to which a fixed loop gets twice the steps. A radix sort of 32 bits has as many
-TO_FINISH_LOOPS = (
-    12_000  # the steps for which a launch that is to finish some loops does not leave them
-)
+# The steps for which a launch that is to finish some loops does not leave them.
+TO_FINISH_LOOPS = 12_000
 
 
 class _Visit(NamedTuple):

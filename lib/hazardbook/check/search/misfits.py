@@ -1,6 +1,6 @@
 """Signs that a guessed shape of block is not one that the kernel is meant for."""
 
-from hazardbook.check.search.arguments import THREAD_INDICES, operations_in
+from hazardbook.check.search.arguments import THREAD_INDICES, ingredients, operations_in
 from hazardbook.check.search.certainty import (
     UNINITIALISED,
     Witness,
@@ -50,8 +50,16 @@ def _is_an_overlap(kernel: KernelSlice, violation: Violation) -> bool:
     """Is it what too many threads would cause, each with a part of an array for its own?"""
     ends = violation.ends
     if (violation.thread ^ violation.other_thread) >> BLOCK_BITS:
-        return all(operations_in(end.operands[:1]) & THREAD_INDICES for end in ends)
+        return all(map(_has_a_fixed_share, ends))
     return all(end.op == "store" and _follows_the_thread(kernel, end) for end in ends)
+
+
+def _has_a_fixed_share(access: Node) -> bool:
+    """Does it use a thread's index, other than as in `blockIdx.x * blockDim.x + threadIdx.x`?"""
+    made_of = ingredients(access.operands[:1])
+    products = [{each.op for each in n.inputs} for n in made_of if n.op in ("mul", "mad")]
+    axes = (node.op[-1] for node in made_of if node.op in THREAD_INDICES)
+    return not all(any(ops >= {f"ctaid.{a}", f"ntid.{a}"} for ops in products) for a in axes)
 
 
 def _follows_the_thread(kernel: KernelSlice, access: Node) -> bool:

@@ -8,6 +8,7 @@ from hazardbook.check.search.races import RaceEnd, race_symptom
 from hazardbook.check.search.taint import DATA, RunAgain, Symptom
 from hazardbook.check.search.trial_result import TrialResult
 from hazardbook.emulator.threads import BLOCK_BITS
+from hazardbook.ir.addresses import distance
 from hazardbook.ir.ssa import Node
 
 
@@ -48,10 +49,12 @@ def _is_meant_for_many_blocks(run: TrialResult, one: Node, other: Node) -> bool:
         return True  # the source computes its grid
     if any(n.op == "barrier" and first < n.rank < last for n in kernel.synchronisation):
         return False
-    ops, only_stores = (
-        operations_in([one.operands[0], other.operands[0]]),
-        one.op == other.op == "store",
-    )
+    ops = operations_in([one.operands[0], other.operands[0]])
+    apart, width = distance(one, other), max(one.access.width, other.access.width)
+    is_far_apart = apart.keys() == {1} and abs(apart[1]) >= run.launch.threads * width
+    if is_far_apart and not operations_in(_conditions(run, one)) & BLOCK_INDICES:
+        return False  # they may be in two parts of an array, which the grid's size keeps apart
+    only_stores = one.op == other.op == "store"
     is_an_update = not only_stores and (
         "tid.x" not in ops or "nctaid.x" in kernel.special_registers
     )

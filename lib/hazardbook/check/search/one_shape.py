@@ -2,12 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from hazardbook.check.search.certainty import (
     Evidence,
+    Witness,
     overruns_in,
     races_of_unequal_offsets,
 )
@@ -17,6 +18,7 @@ from hazardbook.check.search.later_passes import Cut, changed_by_later_passes, l
 from hazardbook.check.search.launches import FEW, NOTHING_KNOWN, TrialLaunch, usual_launches
 from hazardbook.check.search.misfits import count_misfits
 from hazardbook.check.search.neighbours import races_between
+from hazardbook.check.search.offsets import SmallOffsets
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.taint import DATA, GRID, RunAgain
 from hazardbook.check.search.trial_result import TrialResult, run_trial
@@ -59,10 +61,9 @@ class ShapeSearch:
         self._confirm()
         evidence = Evidence(kernel, self.runs, self._wide)
         self.witnesses = [*evidence.witnesses, *races_of_unequal_offsets(self.runs)]
+        self.witnesses += self._with_small_offsets(first)
         self.unsure_what_is_written = evidence.unsure_what_is_written
-        self.overruns = [
-            *overruns_in(self.runs + self._implausible + [*filter(None, [self._wide])])
-        ]
+        self.overruns = self._overruns(first)
 
     @property
     def implausible(self) -> str:
@@ -204,7 +205,7 @@ class ShapeSearch:
             first = next((run for run in self.runs if not run.out_of_budget), first)
         if first not in self.runs:
             return
-        self._compare_with_neighbours(first)
+        self._compare_with_neighbours(first, self._try)
         known = first.launch.known
         if (
             known.grid
@@ -215,15 +216,20 @@ class ShapeSearch:
             size = known.grid[0] * first.launch.threads
             self._try(first.launch._replace(position=last, size=min(size, 2**30)))
 
-    def _compare_with_neighbours(self, run: TrialResult) -> None:
-        launch, grid = run.launch, run.launch.known.grid
+    def _compare_with_neighbours(
+        self, run: TrialResult, start: Callable[[TrialLaunch], TrialResult]
+    ) -> list[TrialResult]:
+        """Gives their runs, whose symptoms include their races with this one."""
+        launch, grid, neighbours = run.launch, run.launch.known.grid, []
         axes = [n for n in range(3) if grid[n] > 1] if grid else self._kernel.neighbours
         for axis in axes if run.footprint and not any(launch.position) else ():
             if launch.grid[axis] > 1:
-                neighbour = latest = self._try(launch.at(axis, 1))
+                neighbour = latest = start(launch.at(axis, 1))
                 while (found := races_between(run, latest)) is None:
                     run, latest = self._run(launch), self._run(neighbour.launch)
                 neighbour.symptoms |= found
+                neighbours.append(neighbour)
+        return neighbours
 
     def _confirm(self) -> None:
         """Try other arguments or other data, where those that were made up may have decided."""
@@ -237,7 +243,7 @@ class ShapeSearch:
         if "apart" in wanted or (is_affordable and kernel.has_unequal_offsets):
             for apart in (1, -1):
                 run = self._try(launch._replace(apart=apart))
-                self._compare_with_neighbours(run)
+                self._compare_with_neighbours(run, self._try)
                 if not wanted or round[0].reached.keys() <= run.reached.keys():
                     break
         if "zero" in wanted:
@@ -245,6 +251,25 @@ class ShapeSearch:
         if is_affordable and any(run.has_data_as_index for run in usual):
             # Such data may break promises that the kernel relies on, so it stands apart.
             self._wide = self._run(launch._replace(data="wide"))
+
+    def _with_small_offsets(self, first: TrialResult) -> Iterator[Witness]:
+        """Such a launch may be wrong in other ways, so only the races that it is for count."""
+        if not first.has_made_up_a_size or self.steps > self._budget:
+            return
+        for launch in (offsets := SmallOffsets(first)).launches():
+            run = self._run(launch)
+            if races := [*offsets.races(run)]:
+                for neighbour in self._compare_with_neighbours(run, self._run):
+                    yield from offsets.races(neighbour)  # which a barrier would not cure
+                yield from races
+
+    def _overruns(self, first: TrialResult) -> list[Witness]:
+        runs = self.runs + self._implausible + [*filter(None, [self._wide])]
+        found = [*overruns_in(runs)]
+        if any(each.run.overruns[each.violation.node].by_address for each in found):
+            # The least size of all may keep within the array, as the radius of a window does.
+            found = [*overruns_in([*runs, self._run(first.launch._replace(size=1))])]
+        return found
 
     def _cuts(self) -> frozenset[Cut]:
         cuts = (cut for run in self.runs for cut in run.cuts)

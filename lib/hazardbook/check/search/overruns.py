@@ -2,7 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from hazardbook.check.search.arguments import BLOCK_INDICES, THREAD_INDICES, ingredients
+from hazardbook.check.search.arguments import (
+    BLOCK_INDICES,
+    THREAD_INDICES,
+    ingredients,
+    operations_in,
+)
 from hazardbook.check.search.taint import ARGUMENTS, DATA, GRID, AccessTaint, Symptom
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.threads import Indices
@@ -72,23 +77,33 @@ class Overruns:
             for n in unmasked
         )
         is_tested = any(run.taint(each) >= DATA for each in self._conditions(node))
-        return not (has_a_limit or is_tested or any(map(self._is_a_counter, unmasked)))
+        return not (has_a_limit or is_tested or any(map(self._limits_of, unmasked)))
+
+    def _is_capped(self, condition: Value) -> bool:
+        """Does the kernel itself limit each made-up size in it, as `min(n, 64)` does?"""
+
+        def is_a_cap(node: Node) -> bool:
+            sizes = node.op == "min" and not operations_in([node]) & THREAD_INDICES
+            return sizes and any(isinstance(each, int) for each in node.operands)
+
+        made_of = ingredients([condition], lambda node: not (node.effect or is_a_cap(node)))
+        reads = (node for node in made_of if node.effect or node.op == "parameter")
+        return any(map(is_a_cap, made_of)) and all(self._run.taint(n) <= GRID for n in reads)
 
     def _conditions(self, node: Node) -> list[Value]:
         branches = (branch for branch, _ in self._run.kernel.dominators.conditions(node.block))
         return [*(branch.operands[0] for branch in branches), node.guard or 0]
 
-    def _is_a_counter(self, phi: Node) -> bool:
-        """Does it grow with each pass of a loop whose length is made up?"""
-        loops = [loop for loop in phi.block.loops if loop.header is phi.block]
-        if phi.op != "phi" or not any(
-            self._run.decided.get(b.nodes[-1]) for each in loops for b in each.exits
-        ):
-            return False
+    def _limits_of(self, phi: Node) -> list[Node]:
+        """If it grows with each pass of a loop, the tests by which made-up values end that loop."""
+        loops = (loop for loop in phi.block.loops if loop.header is phi.block and phi.op == "phi")
+        exits = (block.nodes[-1] for loop in loops for block in loop.exits)
+        if not (tests := [test for test in exits if self._run.decided.get(test)]):
+            return []
         sums = reachable(
             phi.inputs, lambda n: n.inputs[: 1 if n.op == "sub" else None] if n.op in GROWTH else ()
         )
-        return phi in sums
+        return tests if phi in sums else []
 
     def _doubts(self, violation: Violation) -> tuple[int, bool]:
         """The taint of an overrun, and whether a made-up bound may have caused it.
@@ -99,9 +114,14 @@ class Overruns:
         assert buffer
         made_of = ingredients(node.operands[:1])
         indices = {n for n in made_of if n.op in THREAD_INDICES or n.op in BLOCK_INDICES}
-        taint, is_bounded = run.taint_from_now_on, any(map(self._is_a_counter, _unmasked(node)))
+        limits = [test for each in _unmasked(node) for test in self._limits_of(each)]
+        is_bounded = not all(map(self._is_capped, limits))
+        taint = run.taint_from_now_on | DATA * bool(limits and not is_bounded)
         for condition in (each for each in self._conditions(node) if run.taint(each) > GRID):
             tested = ingredients([condition])
+            if self._is_capped(condition):
+                taint |= DATA  # the caller may still keep it lower
+                continue
             # Every thread passes a test of its place in the grid, in all blocks but the last.
             is_in_grid = any(n.op in BLOCK_INDICES for n in tested - indices)
             is_bounded |= bool(tested & indices) and (buffer.space == "global" or not is_in_grid)

@@ -16,6 +16,7 @@ USUAL_TILES += [(16, 8), (16, 4)]
 USUAL_BRICKS = ((8, 8, 4), (32, 4, 2), (8, 8, 8), (4, 4, 4))
 USUAL_WIDTHS = (WARP, 16, 64, 8, 128, 4, 256, 1)
 SMALLEST = 8  # threads, in a block whose size only an array suggests
+WIDEST_HALO = 9  # elements, on both sides of a row together
 
 
 def likely_shapes(kernel: KernelSlice) -> list[list[Shape]]:
@@ -44,6 +45,9 @@ def likely_shapes(kernel: KernelSlice) -> list[list[Shape]]:
             usual.insert(1 if kernel.is_machine_code else len(usual), (USUAL_SIZES[0], 1, 1))
         usual += [shape for shape in hints.tiles if math.prod(shape) > WARP]
         small = [*(shape for shape in hints.tiles if math.prod(shape) <= WARP), (4, 4, 1)]
+    # For such a kernel, a block of one row or one column can only hide a race.
+    is_any_width = not flat and "tid.x" in ops and hints.ignores_its_block()
+    usual = [shape for shape in usual if not (is_any_width and 1 in shape[:2])]
     usual = [hints.as_tested(shape) for shape in usual[:3]] * bool(hints.tested) + usual
     limit = most - 1 if most and most <= MOST_THREADS else MOST_THREADS
     guesses = [[s for s in dict.fromkeys(each) if math.prod(s) <= limit] for each in (usual, small)]
@@ -51,6 +55,12 @@ def likely_shapes(kernel: KernelSlice) -> list[list[Shape]]:
         return [[], *guesses]
     narrower = [x for x in USUAL_WIDTHS if most % x == 0 and x < most]
     widths = [most, *narrower[: 2 * ("tid.y" in ops)]] if flat else [*narrower, most]
+    if not flat:  # a tile's rows may have a halo, or padding
+        near = (
+            columns - extra for columns, _, _ in hints.tiles[:1] for extra in range(WIDEST_HALO)
+        )
+        widths += [x for x in near if x > 1 and most % x == 0 and x not in widths][:1]
+    widths = [x for x in widths if not (is_any_width and x in (1, most))] or widths
     widths.sort(key=lambda x: not flat and x != hints.row_width)
     full: list[Shape] = [(x, most // x, 1) if "tid.y" in ops else (x, 1, most // x) for x in widths]
     return [full, *guesses]
@@ -89,6 +99,32 @@ class _Hints:
                     sides = (n for n in test.operands[:2] if isinstance(n, int) and n > 0)
                     self.tested |= dict(zip([axis], sides, strict=False))
 
+    def ignores_its_block(self) -> bool:
+        """Does it use a thread's index only as in `blockIdx.x * blockDim.x + threadIdx.x`?"""
+        return all(
+            {each.op for each in user.inputs}
+            == {f"{n}.{name[-1]}" for n in ("ctaid", "ntid", "tid")}
+            for name, register in self._registers.items()
+            if name.startswith("tid.")
+            for user in register.users
+        )
+
+    def counts_warps(self) -> bool:
+        """Does it work out `threadIdx.x / 32` or `blockDim.x / 32`?"""
+        registers = filter(None, map(self._registers.get, ("tid.x", "ntid.x")))
+        return any(n.op == "shr" and n.operands[1] == 5 for each in registers for n in each.users)
+
+    def up_to_named_warps(self) -> set[int]:
+        """The sizes of the blocks whose last warp is one that it picks out, as `warp == 4` does."""
+        sizes, index = set(), self._registers.get("tid.x")
+        for warp in (n for n in index.users if n.op in ("shr", "and")) if index else ():
+            mask = warp.operands[1]
+            is_rounded = warp.op == "and" and isinstance(mask, int) and -mask % MOST_THREADS == WARP
+            unit = WARP if (warp.op, mask) == ("shr", 5) else int(is_rounded)
+            for test in (n for n in warp.users if n.form.mode & {"eq", "ne"} and unit):
+                sizes |= {n * unit + WARP for n in test.operands[1:2] if isinstance(n, int)}
+        return sizes
+
     def as_tested(self, shape: Shape) -> Shape:
         return tuple(self.tested.get(axis, side) for axis, side in enumerate(shape))
 
@@ -124,13 +160,21 @@ def _sizes(kernel: KernelSlice, hints: _Hints) -> list[int]:
     arrivals = [node.operands[1] for node in effects if is_an_initialisation(node)]
     # Where producers and consumers each have an mbarrier, the block has the threads of both.
     roles = {-(-n // WARP) * WARP for n in arrivals if isinstance(n, int)}
-    named = sorted({n for n in (*counts, *roles, sum(roles)) if isinstance(n, int) and n > WARP})
+    producers = hints.up_to_named_warps() if arrivals else ()
+    named = sorted(
+        {n for n in (*counts, *roles, sum(roles), *producers) if isinstance(n, int) and n > WARP}
+    )
     masks = {node.operands[0] for node in effects if node.op == "warp"}
     lanes = {mask.bit_length() for mask in masks if isinstance(mask, int) and mask > 0}
     hinted = [shape[0] for shape in hints.from_the_grid("x") if shape[0] >= SMALLEST]
     hinted += [n for n in hints.lengths if n > WARP and n % WARP == 0][:1]
     # With no barrier, a kernel may well be meant for one warp.
-    sizes = [*hinted, *named[::-1], *[WARP] * (not counts), *USUAL_SIZES, *[384] * bool(named)]
+    one_warp = [WARP] * (not counts and not (kernel.shared and hints.counts_warps()))
+    sizes = [*hinted, *named[::-1], *one_warp, *USUAL_SIZES, *[384] * bool(named)]
+    if (
+        not kernel.works_as_a_block
+    ):  # it may have a few threads, as in `blockIdx.x * 3 + threadIdx.x`
+        sizes += [shape[0] for shape in hints.from_the_grid("x") if shape[0] > 1]
     # An array with an element for each thread, or for each warp, gives away an unusual size.
     lengths = [v.size // max(kernel.widths(v), default=1) for v in kernel.variables]
     by_warps = [n if n >= WARP else n * WARP for n in lengths if n & (n - 1)][:2]

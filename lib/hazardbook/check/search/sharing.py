@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cache, cached_property
 
 from hazardbook.check.analyses.paths import following, preceding
 from hazardbook.check.search.arguments import BLOCK_INDICES, ingredients, is_carried
@@ -26,12 +26,13 @@ class GlobalSharing:
         self.arrays: dict[Node, list[Hashable]] = {}  # those that each access may reach
         self._accesses: dict[Hashable, list[Node]] = defaultdict(list)
         by_address: dict[object, list[Hashable]] = {}  # many accesses differ only in an offset
+        array_of = cache(_array)
         for node in code.accesses:
             if (effect := node.access).space not in ("global", "generic") or node.op not in MEMORY:
                 continue
             if (address := node.operands[0]) not in by_address:
                 is_global = addresses.space(node) in GLOBAL and not addresses.may_be_shared(node)
-                by_address[address] = [*map(_array, addresses.bases([node]))] if is_global else []
+                by_address[address] = [*map(array_of, addresses.bases([node]))] if is_global else []
             for array in by_address[address] if effect.width else ():
                 self.arrays[node] = by_address[address]
                 self._accesses[array].append(node)
@@ -96,10 +97,13 @@ class GlobalSharing:
     @cached_property
     def _before_a_signal(self) -> set[Node]:
         """The writes that can tell others of a thread's work, and all that comes before them."""
+        # The word at which a cooperative grid meets is in no array that the code shows.
         writes = (
             n
-            for n in self.arrays
-            if n.access.writes and (n.access.strong or not self._flags.isdisjoint(self.arrays[n]))
+            for n in self._code.accesses
+            if n.access.writes
+            and self._addresses.space(n) in GLOBAL
+            and (n.access.strong or not self._flags.isdisjoint(self.arrays.get(n, ())))
         )
         signals = [*writes, *filter(_joins_blocks, self._code.effects)]
         return {*signals, *preceding(signals)}

@@ -33,6 +33,7 @@ MADE_UP = frozenset(("own", "timing", "unknown", "matrix", "parameter"))
 FOR_SOURCE = 4
 PI_TABLE = "__cudart_i2opi"
 FEW_ACCESSES = 64  # of which every pair can be compared
+RINGS = ("and", "rem", "xor")  # the operations that keep an index within a range
 USUAL_SHARED = 48 * 1024  # a block has no more, unless its launch asks for it
 AccessesByVariable = dict[Base | None, list[Node]]  # under None are those that may reach any
 
@@ -171,9 +172,16 @@ class KernelSlice(Executable):
             )
         return self._in_block[branch]
 
+    def is_a_stride(self, input: Node) -> bool:
+        """Is it only used to work out addresses in global memory, and not to bound an index?"""
+        tests = (n for n in input.users if n.op == "setp" and len(n.inputs) == 1)  # as `ld == 0`
+        starts = set(input.users).difference(tests)
+        uses = reachable(starts, lambda node: () if node.effect else node.users)
+        return not any(n.op == "setp" or n in self.shared or n in self.local for n in uses)
+
     def wraps_an_argument(self, access: Node) -> bool:
         """Does an argument move its address round a ring, as in `s[(t + shift) % N]`?"""
-        rings = (n for n in ingredients(access.operands[:1]) if n.op in ("and", "rem", "xor"))
+        rings = (n for n in ingredients(access.operands[:1]) if n.op in RINGS)
         return any(n.op == "parameter" for n in ingredients(rings))
 
     @cached_property

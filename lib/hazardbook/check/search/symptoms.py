@@ -14,15 +14,9 @@ from hazardbook.check.search.taint import (
     AccessTaint,
     Symptom,
 )
-from hazardbook.emulator.violations import (
-    Violation,
-    ViolationKind,
-)
+from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.dominators import is_branch_arm
-from hazardbook.ir.effects import (
-    Barrier,
-    Phase,
-)
+from hazardbook.ir.effects import Barrier, Phase
 from hazardbook.ir.ssa import Node
 
 if TYPE_CHECKING:

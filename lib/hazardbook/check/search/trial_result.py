@@ -7,22 +7,12 @@ from hazardbook.check.search.later_passes import Cut
 from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.symptoms import taint_of_reaching
-from hazardbook.check.search.taint import (
-    DATA,
-    ImplausibleLaunch,
-    Symptom,
-)
+from hazardbook.check.search.taint import DATA, ImplausibleLaunch, Symptom
 from hazardbook.check.search.trial_run import TrialRun
 from hazardbook.emulator.machine import Registers
 from hazardbook.emulator.threads import Mask
-from hazardbook.emulator.violations import (
-    LaunchEnded,
-    OverLimit,
-    ViolationKind,
-)
-from hazardbook.ir.effects import (
-    Variable,
-)
+from hazardbook.emulator.violations import LaunchEnded, OverLimit, ViolationKind
+from hazardbook.ir.effects import Phase, Variable
 from hazardbook.ir.flow import Block, Loop
 from hazardbook.ir.ssa import Node, Value
 
@@ -71,6 +61,16 @@ class TrialResult:
     @property
     def reads_data(self) -> bool:
         return DATA in self.taints.values()
+
+    @property
+    def arrives_by_data(self) -> bool:
+        """Do the data decide which threads arrive at an mbarrier? Other data may leave it short."""
+        return any(
+            branch in self.per_thread and self.decided[branch] >= DATA
+            for node in self.kernel.synchronisation
+            if isinstance(node.effect, Phase) and node.effect.action == "arrive"
+            for branch, _ in self.kernel.dominators.conditions(node.block)
+        )
 
     def taint_of_reaching(self, node: Node) -> int:
         return taint_of_reaching(self.kernel, self.decided, node)

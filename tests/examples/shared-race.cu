@@ -224,6 +224,11 @@ s[t] = x[t]; FIX(SYNC;) if (t >= n) y[t] = s[t - n];
 // warning: groups that the caller may keep within a warp
 s[t] = s[t + 128] = x[t]; OR(__syncwarp(), SYNC);
 if (t % n == 0) { int v = 0; for (int k = 0; k < n; ++k) v += s[t + k]; y[t] = v; }
+// error: two buffers, of which the first is refilled only for a large size
+ROLLED for (int i = 0; i < n / 128; ++i) {
+  s[(i + 1) % 2 * 128 + t] = x[i]; if (i < 2) SYNC; FIX(SYNC;)
+  y[t] += s[(i + 1) % 2 * 128 + 127 - t];
+}
 // warning: a rotation by as much as the caller says
 s[t] = x[t]; FIX(SYNC;) y[t] = s[(t + n) % 128];
 // error: the only barrier of a sum by warps, no bounds

@@ -169,7 +169,8 @@ def _agreed(kernel: KernelSlice, searches: list[ShapeSearch], guessed: bool) -> 
         if all(r.witnesses for r in rivals if r in whole) and (fits or is_everywhere):
             holds = fits or _holds_in_any_shape(kernel, violation, searches)
             # A likely shape that has not come to this code may be the one that it is right for.
-            is_open = any(violation.ends & kernel.targets - e.reached - e.dead for e in whole)
+            others = (each for each in whole if each is not best)
+            is_open = any(violation.ends & kernel.targets - e.reached - e.dead for e in others)
             certain = witness.certain and holds and all(r.shows(violation) for r in rivals)
             certain &= not is_open
             witnesses.append(witness._replace(certain=certain))

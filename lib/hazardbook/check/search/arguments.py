@@ -31,6 +31,16 @@ def arguments_in(
     return {*(formula(node) for node in made_of if node.op == "parameter"), *map(location, loads)}
 
 
+def unmasked(access: Node) -> set[Node]:
+    """What its address is computed from, other than through a small mask or a remainder."""
+
+    def passes(node: Node) -> bool:
+        limit = node.operands[-1] if node.op in ("and", "rem") else None
+        return not (node.effect or (isinstance(limit, int) and 0 < limit < 2**16))
+
+    return ingredients(access.operands[:1], passes)
+
+
 def is_carried(node: Node) -> bool:
     """Is it a value that one pass of a loop hands to the next?"""
     return node.op == "phi" and any(loop.header is node.block for loop in node.block.loops)

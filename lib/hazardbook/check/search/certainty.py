@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hazardbook.check.search.arguments import ingredients, is_carried, operations_in
+from hazardbook.check.search.arguments import is_carried, operations_in, unmasked
 from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.memory import storage
 from hazardbook.check.search.slicing import KernelSlice
@@ -145,8 +145,11 @@ def _needs_a_large_size(seen: Seen) -> bool:
 
     Or it may have run on from one warp's part into another's, where `__syncwarp` is meant to do.
     """
-    race = seen[0][0].violation
-    addresses = [end.operands[0] for end in race.ends if end.op in MEMORY]
+    race, decided = seen[0][0].violation, seen[0][1].decided
+    made_of = (node for end in race.ends if end.op in MEMORY for node in unmasked(end))
+    exits = (block for node in made_of if is_carried(node) for block in node.block.loops[0].exits)
+    if not any(decided.get(block.nodes[-1]) for block in exits):
+        return False
     launches = (run.launch for _, run in seen)
     sizes = (
         max([e.size, *(c.bits for c in e.changed if c.is_a_size)]) / e.threads for e in launches
@@ -154,7 +157,7 @@ def _needs_a_large_size(seen: Seen) -> bool:
     ranks, meetings = [end.rank for end in race.ends], seen[0][1].kernel.synchronisation
     between = {node.op for node in meetings if min(ranks) < node.rank < max(ranks)}
     is_for_a_warp = between == {"warp"} and not all(end.block.loops for end in race.ends)
-    return (min(sizes) > 2 or is_for_a_warp) and any(map(is_carried, ingredients(addresses)))
+    return min(sizes) > 2 or is_for_a_warp
 
 
 def _is_clamped(race: Violation) -> bool:

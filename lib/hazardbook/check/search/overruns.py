@@ -7,6 +7,7 @@ from hazardbook.check.search.arguments import (
     THREAD_INDICES,
     ingredients,
     operations_in,
+    unmasked,
 )
 from hazardbook.check.search.taint import ARGUMENTS, DATA, GRID, AccessTaint, Symptom
 from hazardbook.emulator.memory import Buffer
@@ -69,15 +70,15 @@ class Overruns:
 
     def _is_masked(self, node: Node) -> bool:
         """Does only the address's own arithmetic bound it, with no argument and no test?"""
-        run, unmasked = self._run, _unmasked(node)
+        run, made_of = self._run, unmasked(node)
         has_a_limit = any(
             n in run.kernel.shared
             or n.op in ("atomic", "warp")
             or (n.op == "parameter" and run.taint(n))
-            for n in unmasked
+            for n in made_of
         )
         is_tested = any(run.taint(each) >= DATA for each in self._conditions(node))
-        return not (has_a_limit or is_tested or any(map(self._limits_of, unmasked)))
+        return not (has_a_limit or is_tested or any(map(self._limits_of, made_of)))
 
     def _is_capped(self, condition: Value) -> bool:
         """Does the kernel itself limit each made-up size in it, as `min(n, 64)` does?"""
@@ -114,7 +115,7 @@ class Overruns:
         assert buffer
         made_of = ingredients(node.operands[:1])
         indices = {n for n in made_of if n.op in THREAD_INDICES or n.op in BLOCK_INDICES}
-        limits = [test for each in _unmasked(node) for test in self._limits_of(each)]
+        limits = [test for each in unmasked(node) for test in self._limits_of(each)]
         is_bounded = not all(map(self._is_capped, limits))
         taint = run.taint_from_now_on | DATA * bool(limits and not is_bounded)
         for condition in (each for each in self._conditions(node) if run.taint(each) > GRID):
@@ -129,13 +130,3 @@ class Overruns:
             taint |= run.taint(condition) if buffer.size else DATA
         is_bounded &= violation.offset >= 0
         return min(taint, DATA) | ARGUMENTS * is_bounded, is_bounded
-
-
-def _unmasked(access: Node) -> set[Node]:
-    """What its address is computed from, other than through a small mask or a remainder."""
-
-    def passes(node: Node) -> bool:
-        limit = node.operands[-1] if node.op in ("and", "rem") else None
-        return not (node.effect or (isinstance(limit, int) and 0 < limit < 2**16))
-
-    return ingredients(access.operands[:1], passes)

@@ -17,7 +17,7 @@ SYNC; y[t] = slots[t % 3];
 s[t] = x[t]; SYNC; y[t] = s[OR(256, 255) - t];
 // error: a tile's last column, no bounds
 __shared__ int tile[16][16]; int a = blockIdx.x * 16 + t, b = blockIdx.y * 16 + threadIdx.y;
-tile[threadIdx.y][t + OR(1, 0)] = x[b * 4096 + a]; SYNC; y[b * 4096 + a] = tile[t][threadIdx.y];
+tile[threadIdx.y][t + OR(1, 0)] = x[b * 512 + a]; SYNC; y[b * 512 + a] = tile[t][threadIdx.y];
 // error: a local array
 int own[8];
 ROLLED for (int i = 0; i < OR(9, 8); ++i) own[i] = x[i];
@@ -35,7 +35,7 @@ x[OR(int, size_t)(blockIdx.x) * 65536 + t] = 1;
 // warning: the step of a grid-stride loop
 ROLLED for (OR(int, long) i = blockIdx.x * 128 + t; i < n; i += gridDim.x * 128) x[i] = 1;
 // warning: a size that the kernel caps too high
-__shared__ int some[100]; int m = min(n, OR(128, 100)); if (t < m) some[t] = x[t];
+__shared__ int some[100]; int m = min(n, OR(120, 100)); if (t < m) some[t] = x[t];
 SYNC; if (t < m) y[t] = some[m - 1 - t];
 // warning: a signed byte as an index
 s[t] = s[t + 128] = 0; SYNC; atomicAdd(s + ((OR(signed, unsigned) char*)x)[t], 1); SYNC; y[t] = s[t];
@@ -57,6 +57,10 @@ __shared__ int tile[12][12]; tile[threadIdx.y][t] = x[threadIdx.y * 12 + t];
 SYNC; y[threadIdx.y * 12 + t] = tile[t][threadIdx.y];
 // sound: an offset that is tested against a size
 int i = blockIdx.x * y[0] + t; if (i < n) x[i] = 1;
+// sound: a loop that is unrolled past the end of a short array
+int own[6];
+_Pragma("unroll 8") for (int i = 0; i < n; ++i) own[i] = x[i];
+y[t] = own[t % 6];
 // sound: the caller keeps a window's radius within the array
 int own[9], count = 0;
 for (int a = -n; a <= n; ++a) for (int b = -n; b <= n; ++b) own[count++] = x[a * 64 + b];

@@ -21,7 +21,8 @@ from hazardbook.launches import KnownLaunch
 
 LIMIT = 2**31
 LONG_ROW = 2**14  # elements. Rows of a fixed length that is shorter wrap only in a very large grid
-SUMS = frozenset(("add", "sub", "mad", "mul", "shl", "phi", "cvt", "cvta"))
+# Compilers write `or` for a sum whose parts have no bit in common.
+SUMS = frozenset(("add", "or", "sub", "mad", "mul", "shl", "phi", "cvt", "cvta"))
 SPLITS = frozenset(("div", "rem", "shr"))  # which take an index of 32 bits apart
 PRODUCT = (
     "this offset is a product in 32 bits, so it wraps round in an array of over 2^31 elements, or "

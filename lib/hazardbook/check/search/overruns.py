@@ -9,7 +9,7 @@ from hazardbook.check.search.arguments import (
     operations_in,
     unmasked,
 )
-from hazardbook.check.search.taint import ARGUMENTS, DATA, GRID, AccessTaint, Symptom
+from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, GRID, AccessTaint, Symptom
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.threads import Indices
 from hazardbook.emulator.violations import Violation, ViolationKind
@@ -95,11 +95,17 @@ class Overruns:
         branches = (branch for branch, _ in self._run.kernel.dominators.conditions(node.block))
         return [*(branch.operands[0] for branch in branches), node.guard or 0]
 
+    def _is_made_up(self, test: Node) -> bool:
+        """The first pass of an unrolled loop can overrun an array before its test is ever run."""
+        if (taint := self._run.decided.get(test)) is not None:
+            return taint > EXACT
+        return any(self._run.taint(node) > GRID for node in ingredients([test]))
+
     def _limits_of(self, phi: Node) -> list[Node]:
         """If it grows with each pass of a loop, the tests by which made-up values end that loop."""
         loops = (loop for loop in phi.block.loops if loop.header is phi.block and phi.op == "phi")
         exits = (block.nodes[-1] for loop in loops for block in loop.exits)
-        if not (tests := [test for test in exits if self._run.decided.get(test)]):
+        if not (tests := [*filter(self._is_made_up, exits)]):
             return []
         sums = reachable(
             phi.inputs, lambda n: n.inputs[: 1 if n.op == "sub" else None] if n.op in GROWTH else ()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 
+from hazardbook.check.search.arguments import operations_in
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.emulator.threads import MOST_THREADS, WARP
 from hazardbook.ir.addresses import LinearSum, summed
@@ -102,11 +103,11 @@ class _Hints:
     def ignores_its_block(self) -> bool:
         """Does it use a thread's index only as in `blockIdx.x * blockDim.x + threadIdx.x`?"""
         return all(
-            {each.op for each in user.inputs}
-            == {f"{n}.{name[-1]}" for n in ("ctaid", "ntid", "tid")}
-            for name, register in self._registers.items()
+            operations_in([user]) - {"mad", "mul", "add"}
+            == {f"{register}.{name[-1]}" for register in ("ctaid", "ntid", "tid")}
+            for name, index in self._registers.items()
             if name.startswith("tid.")
-            for user in register.users
+            for user in index.users
         )
 
     def counts_warps(self) -> bool:
@@ -148,9 +149,21 @@ class _Hints:
                 return factor
         return 0
 
+    def _per_block(self, axis: str) -> int:
+        """The N in `(blockIdx.y * N + threadIdx.y) * 512`, which a compiler has multiplied out."""
+        factors = []
+        for register in map(self._registers.get, (f"ctaid.{axis}", f"tid.{axis}")):
+            uses = register.users if register else ()
+            sums = (summed((user, 1)) for user in uses if "wide" not in user.form.mode)
+            factors.append(max((terms.get(register, 0) for terms in sums), default=0))
+        block, thread = factors[0], factors[1] or 1  # `or` may stand for the sum that adds it
+        return block // thread if 0 < thread < block and not block % thread else 0
+
     def from_the_grid(self, axes: str) -> list[Shape]:
         """The shape in `blockIdx.x * 96 + threadIdx.x`, if every axis has such a sum."""
         sizes = [self._beside(f"tid.{axis}", f"ctaid.{axis}") for axis in axes]
+        if len(axes) > 1:
+            sizes = [size or self._per_block(axis) for size, axis in zip(sizes, axes, strict=True)]
         return [(*sizes, 1, 1)[:3]] if all(sizes) and math.prod(sizes) <= MOST_THREADS else []
 
 

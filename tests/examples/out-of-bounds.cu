@@ -10,6 +10,8 @@ SYNC; if (i < n) y[i] = s[t];
 for (int i = 0, b = 0; i < n; ++i, b ^= 1) {
   s[b * 128 + t + OR(1, 0)] = x[i]; SYNC; y[t] += s[b * 128 + 64];
 }
+// error: a ring with a stage too many
+for (int i = 0; i < n; ++i) { s[i % OR(3, 2) * 128 + t] = x[i]; SYNC; y[t] += s[i % OR(3, 2) * 128]; }
 // warning: fewer slots than warps
 __shared__ int slots[OR(3, 4)]; int v = warp_sum(x[t]); if (lane == 0) slots[warp] = v;
 SYNC; y[t] = slots[t % 3];

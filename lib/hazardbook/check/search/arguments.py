@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Iterable
 
 from hazardbook.ir.addresses import formula, location
-from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node, Value
 
 THREAD_INDICES = frozenset(("tid.x", "tid.y", "tid.z", "laneid", "warpid"))
@@ -14,8 +13,13 @@ def ingredients(
     values: Iterable[Value | None], through: Callable[[Node], bool] = lambda node: not node.effect
 ) -> set[Node]:
     """The values and all that they are computed from, as far back as the loads."""
-    starts = (value for value in values if isinstance(value, Node))
-    return reachable(starts, lambda node: node.inputs if through(node) else ())
+    found, pending = set[Node](), [*values]
+    for value in pending:  # which grows. This is `reachable`, written out since it is run so often
+        if type(value) is Node and value not in found:
+            found.add(value)
+            if through(value):
+                pending += (*value.operands, value.guard)
+    return found
 
 
 def operations_in(values: Iterable[Value | None]) -> set[str]:

@@ -29,7 +29,7 @@ class Coverage:
     def _behind(self, targets: Iterable[Node]) -> set[Block]:
         """The blocks that no run came to, and that lead to these instructions."""
         starts = {node.block for node in targets} - self._visited
-        return reachable(starts, lambda b: [p for p in b.predecessors if p not in self._visited])
+        return reachable(starts, lambda block: set(block.predecessors) - self._visited)
 
     def towards(self, targets: Iterable[Node]) -> list[Turn]:
         """The turns by which a run could leave the code that has been run, for these targets."""

@@ -6,10 +6,11 @@ from hazardbook.check.search.arguments import (
     BLOCK_INDICES,
     THREAD_INDICES,
     ingredients,
+    is_carried,
     operations_in,
     unmasked,
 )
-from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, GRID, AccessTaint, Symptom
+from hazardbook.check.search.taint import ARGUMENTS, DATA, GRID, AccessTaint, Symptom
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.threads import Indices
 from hazardbook.emulator.violations import Violation, ViolationKind
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from hazardbook.check.search.trial_run import TrialRun
 
 NEAR = 4  # times an array's size. An index that any data keep within this is bounded by the code
+DIVISIONS = ("div", "rem", "shr")
 GROWTH = ("add", "sub", "mad", "mul", "shl", "cvt", "phi")
 
 
@@ -78,7 +80,7 @@ class Overruns:
             for n in made_of
         )
         is_tested = any(run.taint(each) >= DATA for each in self._conditions(node))
-        return not (has_a_limit or is_tested or any(map(self._limits_of, made_of)))
+        return not (has_a_limit or is_tested or self._limits_of(node))
 
     def _is_capped(self, condition: Value) -> bool:
         """Does the kernel itself limit each made-up size in it, as `min(n, 64)` does?"""
@@ -95,22 +97,20 @@ class Overruns:
         branches = (branch for branch, _ in self._run.kernel.dominators.conditions(node.block))
         return [*(branch.operands[0] for branch in branches), node.guard or 0]
 
-    def _is_made_up(self, test: Node) -> bool:
-        """The first pass of an unrolled loop can overrun an array before its test is ever run."""
-        if (taint := self._run.decided.get(test)) is not None:
-            return taint > EXACT
-        return any(self._run.taint(node) > GRID for node in ingredients([test]))
+    def _limits_of(self, access: Node) -> list[Node]:
+        """The tests by which made-up values end the loops in which its address grows."""
+        run, made_of = self._run, unmasked(access)
+        divided = ingredients(node for node in made_of if node.op in DIVISIONS)
+        goes_round = any(map(is_carried, divided))  # as `stage = i % 3` does
 
-    def _limits_of(self, phi: Node) -> list[Node]:
-        """If it grows with each pass of a loop, the tests by which made-up values end that loop."""
-        loops = (loop for loop in phi.block.loops if loop.header is phi.block and phi.op == "phi")
-        exits = (block.nodes[-1] for loop in loops for block in loop.exits)
-        if not (tests := [*filter(self._is_made_up, exits)]):
-            return []
-        sums = reachable(
-            phi.inputs, lambda n: n.inputs[: 1 if n.op == "sub" else None] if n.op in GROWTH else ()
-        )
-        return tests if phi in sums else []
+        def is_made_up(test: Node) -> bool:
+            if test in run.decided or goes_round:
+                return bool(run.decided.get(test))
+            # The first pass of an unrolled loop can overrun an array before its test is ever run.
+            return any(run.taint(node) > GRID for node in ingredients([test]))
+
+        loops = (phi.block.loops[0] for phi in made_of if is_carried(phi) and _grows(phi))
+        return [*filter(is_made_up, (block.nodes[-1] for loop in loops for block in loop.exits))]
 
     def _doubts(self, violation: Violation) -> tuple[int, bool]:
         """The taint of an overrun, and whether a made-up bound may have caused it.
@@ -121,7 +121,7 @@ class Overruns:
         assert buffer
         made_of = ingredients(node.operands[:1])
         indices = {n for n in made_of if n.op in THREAD_INDICES or n.op in BLOCK_INDICES}
-        limits = [test for each in unmasked(node) for test in self._limits_of(each)]
+        limits = self._limits_of(node)
         is_bounded = not all(map(self._is_capped, limits))
         taint = run.taint_from_now_on | DATA * bool(limits and not is_bounded)
         for condition in (each for each in self._conditions(node) if run.taint(each) > GRID):
@@ -136,3 +136,10 @@ class Overruns:
             taint |= run.taint(condition) if buffer.size else DATA
         is_bounded &= violation.offset >= 0
         return min(taint, DATA) | ARGUMENTS * is_bounded, is_bounded
+
+
+def _grows(phi: Node) -> bool:
+    """Does each pass add to it?"""
+    return phi in reachable(
+        phi.inputs, lambda n: n.inputs[: 1 if n.op == "sub" else None] if n.op in GROWTH else ()
+    )

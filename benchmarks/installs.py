@@ -19,7 +19,7 @@ KERNEL = "__global__ void k(int* out) { out[threadIdx.x] = 1; }"
 COMMANDS = {
     "": "hazardbook --version",
     "check": "hazardbook check k.cu && hazardbook run k.cu --grid 1 --block 8 --args 'int[8]'",
-    "trace-cu13": "python -c 'import cuda.bindings.driver, hazardbook.streams'",
+    "trace-cu13": "python -c 'import hazardbook.streams.capture.native as n; n.recorder()'",
     "book": "hazardbook reproduce stale-shared",
     "cu12": "hazardbook check k.cu && uv pip install -q nvidia-cutlass-dsl==4.4.2 "
     "&& python -c 'import cutlass.cute'",

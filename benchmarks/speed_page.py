@@ -143,9 +143,9 @@ def tracer() -> str:
         ]
 
     rows = [
-        ["The set-up, with order alone", *set_up("order", 2.5)],
-        ["The set-up, with data", *set_up("data", 3)],
-        ["The set-up, with data, as it races", *set_up("racing", 3)],
+        ["The set-up, with order alone", *set_up("order", 2)],
+        ["The set-up, with data", *set_up("data", 2)],
+        ["The set-up, with data, as it races", *set_up("racing", 2)],
         [
             "A launch, with order alone",
             "",

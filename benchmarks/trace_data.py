@@ -1,7 +1,6 @@
 """What it costs the tracer to follow data. Needs a GPU and GPU4PySCF."""
 
 import argparse
-import resource
 import statistics
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import cupy
 from recording import record
+from trace_memory import peak_mib
 
 from hazardbook import streams
 from hazardbook.gpu import rig
@@ -60,10 +60,10 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[1] / "kernels/streams"))
     set_up, peaks = set_up_ms(), []
     pair = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
-    with streams.trace():
+    with streams.trace() as seen:
         checksummed = launch_us(pair, 5000, 1)
         for _ in range(STEPS):
             launch_us(pair, launches // STEPS, CHECKSUMMED_ONE_IN)
-            peaks.append(round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, 1))
+            peaks.append(peak_mib(seen))
     figures = {"set_up_ms": set_up, "watched_us": checksummed, "launches": launches, "mib": peaks}
     record("trace_data", figures)

@@ -98,9 +98,10 @@ def test_a_copied_book_replays_its_releases_records_and_judges_every_claim(made)
     assert done.returncode == 0, done.stdout + done.stderr
     for case in cases_in(made / "book"):
         (tally,) = re.findall(rf"(?m)^{case.name}: (.*), in", done.stdout)
-        # The releases' rows of these cases come from version 1 of the tracer.
+        # The releases' rows of these cases come from earlier versions of `trace` or `poison`.
         is_traced = case.name in ("streams", "fft-plan", "graph-replay", "dependent-launch")
-        assert "untested" not in tally and ("stale" in tally) == is_traced
+        is_poisoned = case.name in ("layernorm", "stale-shared")
+        assert "untested" not in tally and ("stale" in tally) == (is_traced or is_poisoned)
         claims = case.notebook.read_text().count("@lab.claim(")
         assert sum(map(int, re.findall(r"\d+", tally))) == claims
     for page in made.glob("book/results/html/*.html"):

@@ -22,6 +22,7 @@ from hazardbook.lab.dependencies import PACKAGE
 
 DECIDED = Path(__file__).with_name("measuring_code.json")
 GPU = PACKAGE / "gpu"
+RECORDER = PACKAGE / "streams/capture/recorder"  # C and PTX, which native.py builds
 BASIC_PARTS = {
     "compiler": {GPU / "compiler.py"},
     "rig": {GPU / "rig.py", GPU / "rig.cuh", GPU / "observing.py"},
@@ -39,6 +40,7 @@ def files_of(part):
         files += [each for each in imported_by(file) if each not in files]
     text = "".join(map(Path.read_text, files))
     cuda = PACKAGE.glob(f"{package}/**/*.cu*")
+    files += RECORDER.iterdir() if RECORDER.with_name("native.py") in files else []
     return {*files, *(p for p in cuda if p.name in text or p.with_suffix(".py") in files)}
 
 
@@ -76,6 +78,8 @@ def without_cuda_comments(text):
 def essence(path):
     is_python = path.suffix == ".py"
     text = path.read_text()
+    if path.parent == RECORDER:
+        return ascii(re.sub(r"//.*", "", text).split())
     return ascii(without_prose(ast.parse(text)) if is_python else without_cuda_comments(text))
 
 

@@ -7,10 +7,9 @@ import pytest
 from hazardbook import memory
 from hazardbook.memory import poisoning
 from hazardbook.memory.filling import MemoryFill
-from hazardbook.streams.events import Work
 
-FILLS = [MemoryFill("fresh", Work("", "a.py", 1), Work("first", "a.py", 2))]
-FILLS += [MemoryFill("shared", Work(f"kernel{line}", "a.py", line)) for line in range(2, 12)]
+FILLS = [MemoryFill("fresh", "first", "a.py", 1)]
+FILLS += [MemoryFill("shared", f"kernel{line}", "a.py", line) for line in range(2, 12)]
 
 
 @pytest.fixture
@@ -18,10 +17,11 @@ def poison(monkeypatch):
     """The function is given the word of each fill."""
 
     class Modelled:
-        fills, unfilled = FILLS, 0
+        fills, launches, unfilled = len(FILLS), len(FILLS) - 1, 0
 
         def __init__(self, pattern, poisoned):
             self.words = [pattern * (n < poisoned) for n in range(len(FILLS))]
+            self.last_poisoned = FILLS[min(poisoned, len(FILLS)) - 1]
 
         def __call__(self, function):
             return function(self.words)
@@ -49,6 +49,12 @@ def test_a_fresh_block_is_named_by_its_allocation_and_its_first_user(poison):
 def test_every_pattern_is_tried(poison):
     assert poison(lambda words: int(words[3] == 1)).pattern == 1
     assert poison(lambda words: int(words[3] == 2)).verdict == "unaffected"
+
+
+def test_what_was_not_filled_is_not_called_unaffected(poison):
+    poisoning.FilledCall.unfilled = 2
+    assert str(poison(lambda _: 0)).startswith("partly checked: the same result")
+    assert poison(lambda words: words[1]).verdict == "affected"
 
 
 @pytest.mark.parametrize("odd_call", range(1, 5))

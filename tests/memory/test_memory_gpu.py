@@ -56,6 +56,38 @@ def test_pytorchs_pool_is_filled_too():
     assert memory.poison(lambda: (ones @ ones).softmax(0)).verdict == "unaffected"
 
 
+def from_cuda_malloc(count, dtype):
+    return cupy.ndarray(count, dtype, cupy.cuda.MemoryPointer(cupy.cuda.Memory(4 * count), 0))
+
+
+def from_numba(count, dtype):
+    return cupy.asarray(pytest.importorskip("numba.cuda").device_array(count, dtype))
+
+
+def stream_ordered(count, dtype):
+    return cupy.ndarray(count, dtype, cupy.cuda.malloc_async(4 * count))
+
+
+@pytest.mark.parametrize("make", [from_cuda_malloc, from_numba, stream_ordered])
+def test_the_drivers_own_memory_is_filled_too(make):
+    found = memory.poison(lambda: program(make=make))
+    assert (found.verdict, found.memory, found.kernel) == ("affected", "fresh", "adds")
+    assert (found.file, found.line) == (__file__, make.__code__.co_firstlineno + 1)
+
+
+def test_what_was_not_filled_is_not_called_unaffected():
+    def captured():
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            x = program()
+            stream.begin_capture()
+            kernels()["adds"]((1,), (32,), (x,))
+            stream.end_capture().launch()
+            return x.get()
+
+    found = memory.poison(captured)
+    assert (found.verdict, found.unfilled) == ("partly checked", 1)
+
+
 def test_a_changing_result_is_not_blamed_on_memory():
     calls = itertools.count()
     assert memory.poison(lambda: program() + next(calls)).verdict == "not repeatable"
@@ -68,7 +100,6 @@ def test_its_own_nan_is_no_finding():
 def test_it_says_when_it_cannot_check(monkeypatch):
     with pytest.raises(memory.CouldNotCheck, match="no kernel"):
         memory.poison(lambda: 1)
-    monkeypatch.setattr(memory.filling.FilledCall, "_fill_shared", lambda *_: None)
-    rig.fill_shared(0)
+    monkeypatch.setattr(rig, "shared_holding", lambda _: 0.5)
     with pytest.raises(memory.CouldNotCheck, match="arrived in shared memory"):
         memory.poison(program)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, run
+from conftest import CARD, ROOT, run
 from test_streams_data import X, Y, reads, writes
 from test_streams_order import FREE, LEGACY, follow, work
 from test_streams_unknown import UNKNOWN
@@ -21,12 +21,18 @@ from hazardbook import memory, streams
 from hazardbook.cli import main
 from hazardbook.comparing import results_match
 from hazardbook.gpu import machine
+from hazardbook.gpu.driver import Driver
 from hazardbook.streams import script
 from hazardbook.streams.capture import api, cupti, libraries
 from hazardbook.streams.events import NO_STREAM, Call, Work
 from hazardbook.symbols import demangle
 
 no_gpu = pytest.mark.skipif(machine.find_gpu() is not None, reason="there is a GPU")
+PLUGINS = [f"-phazardbook.{each}.pytest_plugin" for each in ("streams", "memory")]
+BOTH_FIXTURES = """
+def test_data(stream_data_trace): pass
+def test_memory(poisoned): poisoned(int)
+"""
 
 
 def test_argument_slots_agree_with_cuptis_own_header():
@@ -36,14 +42,16 @@ def test_argument_slots_agree_with_cuptis_own_header():
     narrow |= {"unsigned int": ctypes.c_int, "int": ctypes.c_int}
     checked = 0
     for body, name in structs:
-        if (function := api.describe(name)) and function.name != api.LAUNCH_EX:
+        function = api.describe(name)
+        is_followed = function and function.effect != api.DriverEffect.NOT_FOLLOWED
+        if is_followed and function.form != api.ArgumentForm.CONFIGURED:
             fields = [field.strip().rsplit(" ", 1) for field in body.split(";")[:-1]]
             layout = [(n, narrow.get(kind, ctypes.c_void_p)) for kind, n in fields]
             struct = type("Arguments", (ctypes.Structure,), {"_fields_": layout})
             slots = {kind: getattr(struct, n).offset / 8 for kind, n in fields}
             assert (function.stream, function.event) == (
-                slots.get("CUstream"),
-                slots.get("CUevent"),
+                slots.get("CUstream", api.NO_SLOT),
+                slots.get("CUevent", api.NO_SLOT),
             )
             checked += 1
     assert checked > 100
@@ -78,7 +86,9 @@ def fake_trace(monkeypatch, tmp_path):
     """Makes `hazardbook trace` see the given calls, and returns a script's path."""
 
     def prepare(calls, source):
-        monkeypatch.setattr(script, "trace", lambda data: nullcontext(follow(calls, data)))
+        monkeypatch.setattr(
+            script, "trace", lambda data, launches: nullcontext(follow(calls, data))
+        )
         monkeypatch.setattr(sys, "path", sys.path[:])
         monkeypatch.setattr(sys, "argv", sys.argv[:])
         (path := tmp_path / "my script.py").write_bytes(source.encode("utf-8-sig"))
@@ -160,10 +170,43 @@ def test_a_script_that_changes_folder_keeps_its_ids(fake_trace, tmp_path, monkey
     assert first == second
 
 
-def test_the_report_cannot_replace_the_script(fake_trace):
+@pytest.mark.parametrize("option", ["--json", "--launches"])
+def test_the_report_cannot_replace_the_script(fake_trace, option):
     path = fake_trace([], "pass")
-    assert main(["trace", "--json", path, path]) == 2
+    assert main(["trace", option, path, path]) == 2
     assert Path(path).read_text("utf-8-sig") == "pass"
+
+
+@pytest.mark.parametrize("more", [["--order-only"], ["--json", "out.json"]])
+def test_launches_are_refused_before_the_script_runs(
+    fake_trace, tmp_path, monkeypatch, capsys, more
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["trace", "--launches", "out.json", *more, fake_trace([], "print('ran')")]) == 2
+    printed, complaint = capsys.readouterr()
+    assert not printed and "--launches" in complaint
+
+
+def test_a_run_with_no_launch_leaves_the_file_of_launches_alone(fake_trace, tmp_path, capsys):
+    (file := tmp_path / "out.json").write_text("earlier")
+    assert main(["trace", "--launches", str(file), fake_trace([], "1 / 0")]) == 2
+    assert file.read_text() == "earlier" and "was not written" in capsys.readouterr().out
+
+
+def test_a_trace_that_saw_no_work_has_failed():
+    seen = follow([], data=True)
+    assert seen.failed and not seen.found and seen.incomplete == "no work on a GPU was seen"
+
+
+def test_with_a_gpu_a_fixture_that_cannot_check_fails(pytester, monkeypatch):
+    def refuse(*_):
+        raise streams.CouldNotCheck("CUPTI is taken")
+
+    monkeypatch.setattr("hazardbook.gpu.driver.ask", lambda: Driver(gpu=CARD))
+    monkeypatch.setattr("hazardbook.streams.pytest_plugin.trace", refuse)
+    monkeypatch.setattr("hazardbook.memory.pytest_plugin.poison", refuse)
+    pytester.makepyfile(BOTH_FIXTURES)
+    pytester.runpytest(*PLUGINS).assert_outcomes(errors=1, failed=1)
 
 
 @no_gpu
@@ -176,12 +219,8 @@ def test_with_no_gpu_nothing_passes(tmp_path, pytester):
         streams.stress(lambda: 1)
     with pytest.raises(memory.CouldNotCheck):
         memory.poison(lambda: 1)
-    pytester.makepyfile("""
-        def test_data(stream_data_trace): pass
-        def test_memory(poisoned): poisoned(int)
-    """)
-    plugins = [f"-phazardbook.{each}.pytest_plugin" for each in ("streams", "memory")]
-    pytester.runpytest(*plugins).assert_outcomes(skipped=2)
+    pytester.makepyfile(BOTH_FIXTURES)
+    pytester.runpytest(*PLUGINS).assert_outcomes(skipped=2)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The detectors that follow data, on written and on recorded logs. They need no GPU."""
 
-import ctypes
 import itertools
 import json
 import lzma
@@ -29,12 +28,9 @@ from test_streams_order import (
 from traces.record import replayed
 
 from hazardbook.gpu import compiler
-from hazardbook.streams.call_queue import BATCH, CallQueue
-from hazardbook.streams.capture.checksums import CELLS, ChecksumRegion, changed_range
-from hazardbook.streams.capture.modules import LoadedModules, has_a_wait
-from hazardbook.streams.capture.parameters import candidate_parameters, pointers_in
+from hazardbook.streams.capture.modules import has_a_wait
 from hazardbook.streams.detectors.races import DEFERRED_KEPT, overlap
-from hazardbook.streams.events import NO_STREAM, BufferAccess, Call, MemoryBlock, Work
+from hazardbook.streams.events import NO_STREAM, BufferAccess, Call, GraphNode, MemoryBlock, Work
 
 SEGMENT, SIZE = 2**40, 1024
 X, Y = SEGMENT + SIZE, SEGMENT + 2 * SIZE
@@ -54,7 +50,7 @@ CORRECT_BUT_NOT_PROVABLY = {
     "sound: handed between threads",
     "sound: kernels that wait for each other",
     "sound: woken by a host function",
-    "sound: a call that is not followed",
+    "sound: a flag that a kernel sets",
     "sound: round trips in JAX",
     "sound: training in JAX",
     "sound: JAX reads what CuPy has written",
@@ -233,7 +229,12 @@ WORKSPACE = pool("allocate", 1), BEGIN, CAPTURED, END
     ],
 )
 def test_a_graph_whose_memory_has_changed_hands(calls, found):
-    assert kinds(traced(*calls, work(FREE, 9)._replace(event=GRAPH))) == found
+    assert (
+        kinds(
+            traced(*calls, work(FREE, 9)._replace(nodes=(GraphNode(GRAPH, CAPTURED.work, (), ()),)))
+        )
+        == found
+    )
     assert kinds(traced(*calls)) == "sound"
 
 
@@ -248,11 +249,8 @@ def test_a_kernel_that_overlaps_its_producer_with_no_wait(address, found):
 @pytest.mark.parametrize("assembled", [False, True])
 def test_a_wait_is_found_in_the_code_of_its_own_kernel_alone(arch, assembled):
     ptx = compiler.ptx(ROOT / "kernels/dependent-launch/pair.cu", arch)
-    loaded = ctypes.create_string_buffer(
-        compiler.assemble(ptx, arch) if assembled else ptx.encode()
-    )
-    (modules := LoadedModules()).load(1, ctypes.addressof(loaded))
-    found = [has_a_wait(modules._images[1], name) for name in ("consume", "produce", "cons")]
+    image = compiler.assemble(ptx, arch) if assembled else ptx.encode()
+    found = [has_a_wait(image, name) for name in ("consume", "produce", "cons")]
     assert found == [True, False, None]
 
 
@@ -273,9 +271,8 @@ def test_a_fatbins_wait_is_read_from_whole_cubins_for_hopper_or_later(
     source = ROOT / "kernels/dependent-launch/pair.cu"
     command = ["nvcc", "-fatbin", f"-I{Path(compiler.__file__).parent}", *codes, *options]
     subprocess.run([*command, source, "-o", tmp_path / "k"], check=True)
-    loaded = ctypes.create_string_buffer((tmp_path / "k").read_bytes())
-    (modules := LoadedModules()).load(1, ctypes.addressof(loaded))
-    assert [has_a_wait(modules._images[1], name) for name in ("consume", "produce")] == expected
+    image = (tmp_path / "k").read_bytes()
+    assert [has_a_wait(image, name) for name in ("consume", "produce")] == expected
 
 
 programs = st.lists(
@@ -309,69 +306,42 @@ def test_memory_does_not_grow_with_launches_that_race():
     assert size(18_000) == size(3_000)
 
 
-axes = st.tuples(st.integers(1, 4), st.integers(-6, 6))
-views = st.tuples(st.integers(0, 12), st.lists(axes, min_size=1, max_size=2))
+axes = st.tuples(st.integers(0, 12), st.integers(1, 4), st.integers(1, 6))
 
 
-@settings(max_examples=1000)
-@given(views, views)
-def test_two_views_are_said_to_meet_or_not_only_if_that_is_so(one, other):
-    def seen_and_true(first, axes):
-        address, shape, strides = X + 4 * first, [n for n, _ in axes], [4 * s for _, s in axes]
-        indices = list(itertools.product(*map(range, shape)))
-        (pointer,) = pointers_in((address, len(indices), *shape, *strides), 0, b"kernel")
-        start, end = pointer.bounds or (address, address + SIZE)
-        touched = {address + sum(i * s for i, s in zip(at, strides, strict=True)) for at in indices}
-        return BufferAccess(address, SEGMENT, start, end, True, pointer.step), touched
+@settings(max_examples=300)
+@given(axes, axes)
+def test_two_strided_views_are_said_to_meet_or_not_only_if_that_is_so(one, other):
+    def seen_and_true(first, count, stride):
+        touched = range(start := X + 4 * first, start + 4 * stride * count, 4 * stride)
+        return BufferAccess(start, SEGMENT, start, touched[-1] + 1, True, 4 * stride), set(touched)
 
     (a, in_a), (b, in_b) = seen_and_true(*one), seen_and_true(*other)
     assert overlap(a, b) in ("maybe", "yes" if in_a & in_b else "no")
 
 
-@pytest.mark.parametrize(
-    ("kernel", "expected"),
-    [
-        (b"cupy_add__float32_float_float32", [(0, False), (40, True)]),
-        (b"cupy_divmod__int8", [(0, True), (40, True)]),
-        (b"cupy_take", [(0, False), (40, True)]),
-        *(
-            (name, [(0, None), (32, None), (40, None), (72, None)])
-            for name in (b"cupy_copy_where__int8", b"cupy_sum", b"mine__")
-        ),
-    ],
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.tuples(st.booleans(), st.sampled_from([X, Y]), st.sets(st.integers(0, 6))), max_size=7
+    )
 )
-def test_only_cupys_kernels_whose_outputs_come_last_are_known_without_checksums(kernel, expected):
-    array_scalar_array_indexer = [(0, 32), (32, 8), (40, 32), (72, 24)]
-    found = candidate_parameters(array_scalar_array_indexer, kernel)
-    assert [(each.offset, each.writes) for each in found] == expected
+def test_the_branches_of_a_graph_agree_with_brute_force(described):
+    nodes, before = [], []
+    for n, (is_a_write, address, after) in enumerate(described):
+        call, after = uses(is_a_write, FREE, n, address), tuple(m for m in after if m < n)
+        nodes.append(GraphNode(n, call.work, after, call.accesses))
+        before.append({*after}.union(*(before[m] for m in after)))
+    racing = {
+        (m, n)
+        for (m, a), (n, b) in itertools.combinations(enumerate(described), 2)
+        if m not in before[n] and a[1] == b[1] and (a[0] or b[0])
+    }
+    seen = traced(work(FREE, 9)._replace(nodes=tuple(nodes)))
+    assert {(hazard.earlier.line, hazard.later.line) for hazard in seen.hazards} == racing
 
 
 def test_the_lines_that_race_with_one_are_listed_under_it():
     seen = traced(writes(FREE, 1), writes(FREE, 2), reads(OTHER_FREE, 3))
     assert str(seen).count(": race:") == 1 and len(seen.hazards) == 2
     assert "likewise with kernel1 at a.py:1" in str(seen)
-
-
-def test_a_batch_is_followed_in_order_though_events_arrive_within_it():
-    followed = []
-
-    def follow(event):
-        followed.append(event)
-        if event == 3:
-            queue.add("freed by the collector")
-
-    queue = CallQueue(follow)
-    for event in range(BATCH):
-        queue.add(event)
-    assert followed == [*range(BATCH)]
-    with queue.drained():
-        assert followed[BATCH:] == ["freed by the collector"]
-
-
-def test_a_change_is_bounded_by_the_cells_that_show_it():
-    region = ChecksumRegion.covering(X, X + 16 * CELLS)
-    assert changed_range(region, bytes(CELLS)) is None
-    solid = changed_range(region, (bytes(10) + b"\1\2\2\1").ljust(CELLS, b"\0"))
-    assert solid[:3] == (X + 16 * 11, X + 16 * 13, True)
-    sparse = changed_range(region, (bytes(10) + b"\1\0\2\1").ljust(CELLS, b"\0"))
-    assert sparse[:3] == (X + 16 * 10, X + 16 * 14, False)

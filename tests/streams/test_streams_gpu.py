@@ -15,7 +15,6 @@ from cuda.bindings import driver
 
 from hazardbook import streams
 from hazardbook.gpu import rig
-from hazardbook.streams.capture import timeline
 
 pytestmark = pytest.mark.gpu
 RACE = ROOT / "kernels/streams/race.py"
@@ -199,21 +198,66 @@ def test_stress_lets_streams_go_together_so_that_they_meet_in_scratch_memory(sha
             time.sleep(0.002)
         return out
 
-    stressed = streams.stress(function, delay_ms=50, together=True)
+    stressed = streams.stress(function, delay_ms=50)
     assert [run.stream for run in stressed.races] == ["every stream"] * shared
 
 
-@pytest.mark.parametrize(("pause", "is_caught"), [(0.02, True), (0.2, False)])
-def test_stress_tries_again_or_says_so_when_the_host_outlasts_the_delay(free, pause, is_caught):
-    def function():
+def test_stress_tries_again_or_refuses_when_the_host_outlasts_the_delay(free):
+    def function(pause):
         filled = cupy.full(64, 3.0)
         time.sleep(pause)
         with free:
             return filled + 1
 
-    stressed = streams.stress(function)
-    assert bool(stressed.races) == is_caught
-    assert ("the host outlasted the delay" in str(stressed)) != is_caught
+    assert streams.stress(lambda: function(0.02)).races
+    with pytest.raises(streams.CouldNotCheck, match="the host outlasted a delay of 100 ms"):
+        streams.stress(lambda: function(0.2))
+
+
+def test_stress_finds_the_shared_fft_plan_by_default():
+    rng, pair = cupy.random.default_rng(0), [cupy.cuda.Stream(non_blocking=True) for _ in "ab"]
+    inputs = [rng.random(2**18, np.float32).astype(np.complex64) for _ in pair]
+    plan = pytest.importorskip("cupyx.scipy.fft").get_fft_plan(inputs[0])
+
+    def function():
+        results = []
+        for stream, signal in zip(pair * 2, inputs * 2, strict=True):
+            with stream, plan:
+                results.append(cupy.fft.fft(signal))
+        return results
+
+    assert streams.stress(function).races
+
+
+@pytest.mark.parametrize("library", ["torch", "numba"])
+def test_the_last_runs_answer_hides_no_race_from_stress(library, free):
+    module = pytest.importorskip({"numba": "numba.cuda"}.get(library, library))
+
+    def function():
+        made = module.empty(64, device="cuda") if library == "torch" else module.device_array(64)
+        (filled := cupy.asarray(made)).fill(3)
+        with free:
+            result = (filled + 1).get()
+        LEGACY.synchronize()
+        return result
+
+    assert "legacy" in [run.stream for run in streams.stress(function, delay_ms=50).races]
+
+
+def test_the_guards_look_at_pytorchs_stream_too():
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(64, device="cuda")
+    streams.guard()
+    torch.cuda.synchronize()
+    with streams.trace() as seen, torch.cuda.stream(torch.cuda.Stream()):
+        with pytest.raises(streams.NonBlockingStreamError):
+            streams.guard()
+        x += 1
+        with streams.default_stream():
+            streams.guard()
+            x *= 3
+        assert (x + 1).tolist() == [4] * 64
+    assert not seen.failed, seen
 
 
 def test_stress_says_so_when_all_streams_share_one_queue():
@@ -229,13 +273,12 @@ def test_stress_says_so_when_all_streams_share_one_queue():
     assert "no stream can overtake a delayed one" in done.stderr
 
 
-def test_a_timeline_has_each_kernel_and_keeps_no_buffer():
+def test_a_timeline_has_each_kernel():
     rig.delay(0)
     with streams.timeline() as kernels:
         rig.delay(1)
         rig.delay(2)
     assert [each.end_ns - each.start_ns > 900_000 for each in kernels] == [True, True]
-    assert not timeline._buffers
 
 
 def test_stress_says_so_when_its_delay_holds_nothing():

@@ -10,6 +10,7 @@ from conftest import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hazardbook.streams.analysis import ProcessAnalysis, TraceAnalysis
 from hazardbook.streams.events import Call, Stream, Work
 from hazardbook.streams.tracer import Trace
 
@@ -29,12 +30,14 @@ def fence(first, then):
 
 def follow(calls, data=False):
     """A host's wait for a stream or a device is logged in two steps, and written here as one."""
-    seen, marks = Trace(data), {"sync stream": "mark", "sync device": "mark device"}
+    whole, marks = TraceAnalysis(data), {"sync stream": "mark", "sync device": "mark device"}
+    seen = Trace(data, whole.results)
+    seen.process = ProcessAnalysis(whole)
     for call in calls:
         if call.action in marks:
-            seen._follow(call._replace(action=marks[call.action], event=-1))
+            seen.process.follow(call._replace(action=marks[call.action], event=-1))
             call = call._replace(action="sync event", event=-1)
-        seen._follow(call)
+        seen.process.follow(call)
     return seen
 
 
@@ -121,8 +124,9 @@ def test_the_clocks_agree_with_brute_force(calls):
 
 
 def weight(seen):
-    held = seen._order._tails, seen._order._events, seen._order._finished, seen._legacy._lines
-    return len(pickle.dumps([held, seen._legacy._contexts, seen._races._segments, seen.hazards]))
+    order, legacy, races = seen.process._order, seen.process._legacy, seen.process._races
+    held = order._tails, order._events, order._finished, legacy._lines, legacy._contexts
+    return len(pickle.dumps([held, races._segments, seen.hazards]))
 
 
 def test_clocks_do_not_grow_with_streams_that_are_done():
@@ -134,7 +138,7 @@ def test_clocks_do_not_grow_with_streams_that_are_done():
             for each in streams
             for call in (work(each, 1), *fence(each, FREE), *(Call(s, each) for s in steps))
         )
-        return len(follow(calls)._order._tails[FREE])
+        return len(follow(calls).process._order._tails[FREE])
 
     assert size(2000) == size(20)
 

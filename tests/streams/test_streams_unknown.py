@@ -11,7 +11,7 @@ from test_streams_data import SIZE, X, Y, reads, traced, uses, writes
 from test_streams_order import BLOCKING, FREE, LEGACY, OTHER_FREE, fence, work
 
 from hazardbook.streams import acceptance
-from hazardbook.streams.capture import decode
+from hazardbook.streams.capture import api
 from hazardbook.streams.detectors.history import ACCESSES_KEPT
 from hazardbook.streams.detectors.races import DEFERRED_KEPT
 from hazardbook.streams.detectors.unchecked import UncheckedReason
@@ -32,7 +32,9 @@ UNKNOWN = {
     "code": missed("unread code", "kernel1"),
     "graph": missed("not followed", "cuGraphLaunch"),
     "copy": missed("not followed", "cuMemcpyBatchAsync"),
-    "write": missed("not followed", "cuStreamWriteValue32"),
+    "host": missed("unwatched", "copies of pinned memory"),
+    "pool": missed("unknown pool", "PyTorch 3.0.0"),
+    "child": missed("untraced process", "python3.9"),
 }
 
 
@@ -59,13 +61,13 @@ def test_the_fixture_fails_until_the_line_that_it_prints_is_pasted(pytester, mon
 
 
 def test_a_call_that_can_only_add_order_is_counted_and_passes():
-    seen = traced(*missed("not followed", "cuStreamWaitValue32") * 2)
-    assert not seen.failed and "Not followed: cuStreamWaitValue32 (2)." in str(seen)
+    seen = traced(*missed("not followed", "cuStreamAttachMemAsync") * 2)
+    assert not seen.failed and "Not followed: cuStreamAttachMemAsync (2)." in str(seen)
 
 
 @pytest.mark.parametrize("name", ["cuLaunch", "cuLaunchGridAsync"])
 def test_a_deprecated_launch_is_not_overlooked(name):
-    assert decode._function(name).effect == "not followed"
+    assert api.describe(name).effect == api.DriverEffect.NOT_FOLLOWED
 
 
 def test_a_launch_that_was_not_read_is_not_said_to_share_no_data():
@@ -168,7 +170,7 @@ def test_histories_do_not_grow_with_streams_that_are_done():
     steps = ("sync stream", "destroy stream")
     calls = [call for s in streams for call in (writes(s, 1), *(Call(each, s) for each in steps))]
     seen = traced(*calls, reads(FREE, 2), reads(OTHER_FREE, 3))
-    assert not seen.failed and [len(each) for each in seen._races._segments.values()] == [3]
+    assert not seen.failed and [len(each) for each in seen.process._races._segments.values()] == [3]
 
 
 def unordered_pairs(calls):

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 
@@ -411,9 +411,225 @@ def with_numba(fenced):
     finish()
 
 
-def ordered_by_a_value():
-    (flag,), (stream,) = ready(cupy.zeros(1, np.int32)), free_streams(1)
-    driver.cuStreamWriteValue32(stream.ptr, flag.data.ptr, 1, 0)
+def checked(answer):
+    """The result of a call to the driver, which must have succeeded."""
+    status, *results = answer
+    assert not status, status
+    return results[0] if results else None
+
+
+def ordered_by_a_value(waits=True):
+    """The write is queued before the wait, so the wait is sure to end."""
+    (x, flag), (first, second) = ready(noise(N), cupy.zeros(1, np.int32)), free_streams()
+    with first:
+        x += 1
+    checked(driver.cuStreamWriteValue32(first.ptr, flag.data.ptr, 1, 0))
+    if waits:
+        checked(driver.cuStreamWaitValue32(second.ptr, flag.data.ptr, 1, 0))
+    with second:
+        x *= 2
+    finish()
+
+
+def flag_set_by_a_kernel():
+    (x, flag), (first, second) = ready(noise(N), cupy.zeros(1, np.int32)), free_streams()
+    x *= 2  # loading a kernel later would wait for the stream that waits
+    flag += 0
+    finish()
+    with first:
+        x *= 2
+        flag += 1
+    checked(driver.cuStreamWaitValue32(second.ptr, flag.data.ptr, 1, 0))
+    with second:
+        x *= 2
+    finish()
+
+
+@contextmanager
+def a_green_context():
+    whole = checked(driver.cuDeviceGetDevResource(0, driver.CUdevResourceType(1)))
+    (part,) = checked(driver.cuDevSmResourceSplitByCount(1, whole, 0, 16))
+    resources = checked(driver.cuDevResourceGenerateDesc([part], 1))
+    yield (green := checked(driver.cuGreenCtxCreate(resources, 0, 1)))
+    checked(driver.cuGreenCtxDestroy(green))
+
+
+def green_event(waits=True):
+    (x,), (other,), event = ready(noise(N)), free_streams(1), cupy.cuda.Event()
+    with a_green_context() as green:
+        stream = checked(driver.cuGreenCtxStreamCreate(green, 1, 0))
+        checked(driver.cuMemsetD8Async(x.data.ptr, 0, x.nbytes, stream))
+        checked(driver.cuGreenCtxRecordEvent(green, event.ptr))
+        if waits:
+            other.wait_event(event)
+        with other:
+            x += 1
+        finish()
+        checked(driver.cuStreamDestroy(stream))
+
+
+def green_context_is_current():
+    """While it is, the default stream is its own, and a wait for the context is a wait for it."""
+    (x,), (other,) = ready(noise(N)), free_streams(1)
+    with a_green_context() as green:
+        checked(driver.cuCtxPushCurrent(checked(driver.cuCtxFromGreenCtx(green))))
+        checked(driver.cuMemsetD8Async(x.data.ptr, 0, x.nbytes, 0))
+        checked(driver.cuCtxSynchronize())
+        checked(driver.cuCtxPopCurrent())
+        with other:
+            x += 1
+        finish()
+    x *= 2
+    finish()
+
+
+def copied_to_pageable_memory():
+    """The driver usually waits for such a copy, but does not promise to."""
+    (x,), (first, second), host = ready(noise(N)), free_streams(), np.empty(N, np.float32)
+    with first:
+        x += 1
+    x.data.copy_to_host_async(host.ctypes.data, x.nbytes, first)
+    with second:
+        x *= 2
+    finish()
+
+
+def pinned(count=N):
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(4 * count), np.float32, count)
+
+
+def refilled_after_asarray(waits=False):
+    host = pinned()
+    for step in range(3):
+        host[:] = step
+        cupy.asarray(host)
+        if waits:
+            LEGACY.synchronize()
+    finish()
+
+
+def read_before_it_arrives(count, waits=False):
+    (x,), host = ready(noise(count)), pinned(count)
+    x.get(out=host, blocking=False)
+    if waits:
+        LEGACY.record().synchronize()
+    host.sum()
+    finish()
+
+
+def two_small_slots():
+    """Both lie on one page, and the host fills one while the other is being copied."""
+    (x,), slots, copied = ready(noise(8)), pinned(16).reshape(2, 8), {}
+    for step in range(6):
+        if step % 2 in copied:
+            copied[step % 2].synchronize()
+        slots[step % 2] = step
+        x.set(slots[step % 2], LEGACY)
+        copied[step % 2] = LEGACY.record()
+    assert x[0] == 5
+
+
+def file_into_the_other_buffer():
+    """A system call fails if it is given a page that the tracer has protected."""
+    count = 50_000
+    (x,), copied = ready(noise(count)), {}
+    small, *buffers = (  # from no pool, so that the driver puts them side by side
+        np.frombuffer(cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(4 * n), 0), np.float32)
+        for n in (8, count, count)
+    )
+    with open("/dev/zero", "rb", buffering=0) as file:
+        for step in range(4):
+            if step % 2 in copied:
+                copied[step % 2].synchronize()
+            x[:8].get(out=small, blocking=False)
+            assert file.readinto(buffers[step % 2]) == 4 * count
+            x.set(buffers[step % 2], LEGACY)
+            copied[step % 2] = LEGACY.record()
+    finish()
+
+
+def pinned_source_of_a_graph(kept=False):
+    """The pool keeps the block pinned, so the launch is safe for the GPU."""
+    (x,), (stream,), host = ready(noise(N)), free_streams(1), pinned()
+    stream.begin_capture()
+    checked(driver.cuMemcpyHtoDAsync(x.data.ptr, host.ctypes.data, x.nbytes, stream.ptr))
+    graph = stream.end_capture()
+    if not kept:
+        del host
+    graph.launch(stream)
+    finish()
+
+
+def external_event(is_recorded_last=True):
+    (x,), (first, second), event = ready(noise(N)), free_streams(), cupy.cuda.Event()
+    x += 1
+    finish()
+    with first:
+        first.begin_capture()
+        for is_last in (False, True):
+            if is_last:
+                x += 1
+            if is_last == is_recorded_last:
+                checked(driver.cuEventRecordWithFlags(event.ptr, first.ptr, 1))
+        first.end_capture().launch()
+    second.wait_event(event)
+    with second:
+        x *= 2
+    finish()
+
+
+def chunk_node(given, made):
+    """The parameters of a kernel node, and the arrays that they point to."""
+    values = np.array([given.data.ptr, made.data.ptr, 0], np.uint64)
+    listed = values.ctypes.data + 8 * np.arange(3, dtype=np.uint64)
+    node = driver.CUDA_KERNEL_NODE_PARAMS()
+    node.func, node.kernelParams = driver.CUfunction(kernels()["chunk"].ptr), listed.ctypes.data
+    node.gridDimX, node.blockDimX = given.size // 256, 256
+    node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
+    return node, values, listed
+
+
+def node_by_node(has_an_edge):
+    x, y = ready(noise(N), noise(N))
+    graph, fill = checked(driver.cuGraphCreate(0)), driver.CUDA_MEMSET_NODE_PARAMS()
+    fill.dst, fill.elementSize, fill.width, fill.height = x.data.ptr, 4, N, 1
+    context = checked(driver.cuCtxGetCurrent())
+    before = [checked(driver.cuGraphAddMemsetNode(graph, None, 0, fill, context))] * has_an_edge
+    parameters = chunk_node(x, y)
+    checked(driver.cuGraphAddKernelNode(graph, before or None, len(before), parameters[0]))
+    checked(driver.cuGraphLaunch(checked(driver.cuGraphInstantiate(graph, 0)), 0))
+    finish()
+
+
+def repointed_node(when):
+    """The first input goes back to the pool, so even a launch that used it would be safe."""
+    (old, new, out), (stream,) = ready(noise(N), noise(N), noise(N)), free_streams(1)
+    chunk = kernels()["chunk"]
+    stream.begin_capture()
+    chunk((N // 256,), (256,), (old, out, np.int32(0)), stream=stream)
+    graph = cupy.cuda.runtime.streamEndCapture(stream.ptr)
+    (node,), parameters = checked(driver.cuGraphGetNodes(graph, 1)), chunk_node(new, out)
+    if when == "before":
+        checked(driver.cuGraphKernelNodeSetParams(node, parameters[0]))
+    executable = checked(driver.cuGraphInstantiate(graph, 0))
+    if when == "after":
+        checked(driver.cuGraphExecKernelNodeSetParams(executable, node, parameters[0]))
+    del old
+    checked(driver.cuGraphLaunch(executable, stream.ptr))
+    finish()
+
+
+def graph_that_allocates():
+    (out,), (stream,) = ready(noise(N)), free_streams(1)
+    cupy.add(out, 1, out=out)
+    finish()
+    with stream:
+        stream.begin_capture()
+        own = cupy.ndarray(N, np.float32, cupy.cuda.malloc_async(4 * N))
+        kernels()["chunk"]((N // 256,), (256,), (out, own, np.int32(0)))
+        cupy.add(own, 1, out=out)
+        del own
+        stream.end_capture().launch()
     finish()
 
 
@@ -578,5 +794,28 @@ PROGRAMS = {
     "race: the first of a ufunc's two results": partial(two_results, 1),
     "race: two copies to memory that has been pinned since": pinned_after_a_first_copy,
     "sound: a context that waits": context_waits,
-    "sound: a call that is not followed": ordered_by_a_value,
+    "sound: a wait for a value": ordered_by_a_value,
+    "race: a value that nothing waits for": partial(ordered_by_a_value, waits=False),
+    "sound: a flag that a kernel sets": flag_set_by_a_kernel,
+    "sound: a green context's event": green_event,
+    "sound: a green context is current": green_context_is_current,
+    "race: a green context's event that nothing waits for": partial(green_event, waits=False),
+    "race: only a copy to pageable memory lies between": copied_to_pageable_memory,
+    "race: the host refills what asarray copies": refilled_after_asarray,
+    "sound: the host refills it after a wait": partial(refilled_after_asarray, waits=True),
+    "race: the host reads a number too early": partial(read_before_it_arrives, 1),
+    "race: the host reads an array too early": partial(read_before_it_arrives, N),
+    "sound: the host reads it after a wait": partial(read_before_it_arrives, N, waits=True),
+    "sound: two small slots": two_small_slots,
+    "sound: a file is read into the other buffer": file_into_the_other_buffer,
+    "graph: a pinned source goes back to CuPy's pool": pinned_source_of_a_graph,
+    "sound: a pinned source is kept": partial(pinned_source_of_a_graph, kept=True),
+    "sound: an external event in a graph": external_event,
+    "race: an external event too early in a graph": partial(external_event, False),
+    "race: nodes with no edge": partial(node_by_node, has_an_edge=False),
+    "sound: nodes with an edge": partial(node_by_node, has_an_edge=True),
+    "graph: a node keeps its pointer": partial(repointed_node, "never"),
+    "sound: a node is repointed before instantiation": partial(repointed_node, "before"),
+    "sound: a node is repointed afterwards": partial(repointed_node, "after"),
+    "sound: a graph that allocates": graph_that_allocates,
 }

@@ -1,6 +1,6 @@
 """Record the logs that the detectors are tested on. Needs a GPU, and the library that is named.
 
-python tests/traces/record.py cupy|torch|jax|pyscf [FOLDER]
+python tests/traces/record.py cupy|torch|jax|transformers|pyscf [FOLDER]
 """
 
 import importlib
@@ -9,35 +9,39 @@ import lzma
 import sys
 from pathlib import Path
 
-from hazardbook.streams.capture.session import logging_calls
-from hazardbook.streams.events import BufferAccess, Call, MemoryBlock, Stream, Work
+from hazardbook.streams.events import BufferAccess, Call, GraphNode, MemoryBlock, Stream, Work
+from hazardbook.streams.judge_client import judged
 
 
-def anonymous(call):
-    """Without the folders of this machine."""
-    if not call.work:
-        return call
-    work = call.work._replace(file="/".join(Path(call.work.file).parts[-2:]))
-    return call._replace(work=work, accesses=tuple(call.accesses))
+def anonymous(entry):
+    """A call or a node, without the folders of this machine."""
+    work = entry.work and entry.work._replace(file="/".join(Path(entry.work.file).parts[-2:]))
+    nodes = {"nodes": list(map(anonymous, entry.nodes))} if isinstance(entry, Call) else {}
+    return entry._replace(work=work, **nodes)
 
 
 def recorded(program):
-    calls = []
-    with logging_calls(calls.append, data=True):
+    with judged(data=True, keeps_log=True) as results:
         program()
-    return list(map(anonymous, calls))
+    return list(map(anonymous, results().log))
 
 
 def replayed(log):
     """The calls of a stored log."""
-    for action, stream, work, event, thread, accesses, block, starts_early in log:
-        given = Stream(*stream), work and Work(*work), event, thread
-        yield Call(
-            action,
-            *given,
-            tuple(BufferAccess(*a) for a in accesses),
-            block and MemoryBlock(*block),
-            starts_early,
+
+    def accesses(listed):
+        return tuple(BufferAccess(*each) for each in listed)
+
+    for call in (Call(*fields) for fields in log):
+        yield call._replace(
+            stream=Stream(*call.stream),
+            work=call.work and Work(*call.work),
+            accesses=accesses(call.accesses),
+            block=call.block and MemoryBlock(*call.block),
+            nodes=tuple(
+                GraphNode(id, Work(*work), tuple(after), accesses(its))
+                for id, work, after, its in call.nodes
+            ),
         )
 
 

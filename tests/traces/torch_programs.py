@@ -1,5 +1,6 @@
 """Programs for the tracer, in PyTorch."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -71,11 +72,11 @@ def slices(*parts):
     finish()
 
 
-def polled():
+def polled(event=torch.cuda.Event):
     x, side = noise(N), torch.cuda.Stream()
     with torch.cuda.stream(side):
         x += 1
-    done = side.record_event()
+    (done := event()).record(side)
     while not done.query():
         pass
     x *= 2
@@ -146,6 +147,144 @@ def allocating_threads():
     finish()
 
 
+def waited_too_early(waits_again=False):
+    x, side = noise(N), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    x.fill_(1)
+    if waits_again:
+        side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        x.sum()
+    finish()
+
+
+def refilled(count, waits=False):
+    """A large buffer is filled by several of OpenMP's threads."""
+    device, host = noise(3, count), torch.zeros(count).pin_memory()
+    for step in range(3):
+        host.fill_(step)
+        device[step].copy_(host, non_blocking=True)
+        if waits:
+            torch.cuda.current_stream().synchronize()
+    finish()
+
+
+def read_back(count, waits=False):
+    for _ in range(3):
+        result = (noise(count) + 1).to("cpu", non_blocking=True)
+        if waits:
+            torch.cuda.current_stream().synchronize()
+        float(result[0])
+    finish()
+
+
+def graph_with_branches(joined=False, is_warm=False):
+    x, side, graph = noise(N), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+
+    def step():
+        x.mul_(0.5)
+        side.wait_stream(main := torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            out = x.sin() if is_warm else x.clone()
+        if joined:
+            main.wait_stream(side)
+        x.add_(1)
+        main.wait_stream(side)
+        return out
+
+    if is_warm:
+        x.mul_(0.5).sin(), x.add_(1)
+    with torch.cuda.graph(graph):
+        out = step()
+    graph.replay()
+    graph.replay()
+    finish()
+    return out
+
+
+def branches_that_only_read():
+    x, side, graph = noise(256, 256), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+
+    def step():
+        shared = x.exp()
+        side.wait_stream(main := torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            left = shared.sum(0)
+        right = (shared @ shared).relu()
+        main.wait_stream(side)
+        return left + right
+
+    step()
+    finish()
+    with torch.cuda.graph(graph):
+        out = step()
+    for _ in range(2):
+        x.copy_(noise(256, 256))
+        graph.replay()
+    finish()
+    return out
+
+
+def uploading_graph(host, device):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        device.copy_(host, non_blocking=True)
+    return graph
+
+
+def graph_source_refilled(waits=False):
+    graph = uploading_graph(host := torch.zeros(N).pin_memory(), device := noise(N))
+    for step in range(3):
+        host.fill_(step)
+        graph.replay()
+        if waits:
+            assert device[0] == step
+    finish()
+
+
+def graph_source_shared(graphs):
+    """Each copy is captured with other numbers in one buffer, and all will read the last."""
+    host, device = torch.zeros(N).pin_memory(), noise(2, N)
+    if graphs == 1:
+        with torch.cuda.graph(first := torch.cuda.CUDAGraph()):
+            for step in range(2):
+                device[step].copy_(host.fill_(step), non_blocking=True)
+    else:
+        first, _ = (uploading_graph(host.fill_(step), device[step]) for step in range(2))
+    first.replay()
+    assert device[0, 0] == 1
+
+
+def graph_source_freed():
+    """The pool keeps the block pinned, so the launch is safe for the GPU."""
+    graph = uploading_graph(host := torch.zeros(N).pin_memory(), device := noise(N))
+    del host
+    graph.replay()
+    return device.sum().item()
+
+
+def expandable(waits=False):
+    """Such a tensor is mapped in parts of 20 MiB."""
+
+    def set_expandable(is_on):
+        torch.cuda.empty_cache()
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.memory._set_allocator_settings(f"expandable_segments:{is_on}")
+
+    set_expandable(True)
+    try:
+        x, side = noise(2, 2**23), torch.cuda.Stream()
+        assert any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+        x += 1
+        if waits:
+            side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            x[1].clone()
+        finish()
+        del x
+    finally:
+        set_expandable(False)
+
+
 PROGRAMS = {
     "reuse: no record_stream": freed_while_read,
     "sound: record_stream": partial(freed_while_read, recorded=True),
@@ -167,4 +306,24 @@ PROGRAMS = {
         torch.cuda.make_graphed_callables(network(), (noise(32, 64),))
     ),
     "sound: threads that allocate": allocating_threads,
+    "sound: a torch.Event that is polled": partial(polled, torch.Event),
+    "race: a wait that comes too early": waited_too_early,
+    "sound: a wait that comes in time": partial(waited_too_early, waits_again=True),
+    "race: the host refills a small buffer": partial(refilled, 4),
+    "race: the host refills a large buffer": partial(refilled, 4 * N),
+    "sound: the host refills a buffer after a wait": partial(refilled, 4 * N, waits=True),
+    "race: the host reads a small result too early": partial(read_back, 1),
+    "race: the host reads a large result too early": partial(read_back, N),
+    "sound: the host reads a result after a wait": partial(read_back, N, waits=True),
+    "race: a graph's branch copies what another changes": graph_with_branches,
+    "race: a graph's branch reads what another changes": partial(graph_with_branches, is_warm=True),
+    "sound: a graph's branches are joined": partial(graph_with_branches, joined=True),
+    "sound: a graph's branches only read": branches_that_only_read,
+    "race: the host refills a running graph's source": graph_source_refilled,
+    "sound: the host refills it between launches": partial(graph_source_refilled, waits=True),
+    "graph: one pinned source for two captured copies": partial(graph_source_shared, 1),
+    "graph: one pinned source for two graphs": partial(graph_source_shared, 2),
+    "graph: a pinned source goes back to PyTorch's pool": graph_source_freed,
+    "race: far into an expandable segment": expandable,
+    "sound: an expandable segment behind a wait": partial(expandable, waits=True),
 }

@@ -9,20 +9,28 @@ from hazardbook.errors import BadInput, CouldNotCheck
 
 
 def _trace(args: argparse.Namespace) -> int:
+    from hazardbook.launches import write_launches
+    from hazardbook.streams.report import launches_written
     from hazardbook.streams.script import trace_script
 
-    # Resolved and checked now: the script may change folder, and may run for hours.
-    report = Path(args.json).resolve() if args.json else None
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise BadInput(f"--json needs a file in a folder that exists, not {args.json}")
-    if report and report == Path(args.script).resolve():
-        raise BadInput("--json names the script itself")
+    report = _output("--json", args.json, args.script)
+    launches = _output("--launches", args.launches, args.script)
+    if launches and args.order_only:
+        raise BadInput("--launches reads each kernel's arguments, which --order-only does not")
+    if launches and launches == report:
+        raise BadInput("--json and --launches name the same file")
     accept = [id for listed in args.accept for id in listed.split(",")]
-    seen, problem = trace_script(args.script, args.arguments, not args.order_only, accept)
+    seen, problem = trace_script(
+        args.script, args.arguments, not args.order_only, bool(launches), accept
+    )
     incomplete = problem or seen.incomplete
     if report:
         report.write_text(json.dumps(seen.as_dict() | {"incomplete": incomplete}, indent=1) + "\n")
-    if seen.failed or not problem:
+    if launches and seen.launches:  # a run that launched nothing leaves an earlier file as it is
+        write_launches(launches, seen.launches)
+    if launches:
+        say(launches_written(args.launches, seen.launches, seen.launches_left_out))
+    if not problem or seen.found or seen.unjudged or seen.unchecked:
         say(seen.report("command"))
     if seen.found:
         if problem:
@@ -33,9 +41,24 @@ def _trace(args: argparse.Namespace) -> int:
     return DONE
 
 
+def _output(option: str, file: str | None, script: str) -> Path | None:
+    """It is resolved and checked now: the script may change folder, and may run for hours."""
+    path = Path(file).resolve() if file else None
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise BadInput(f"{option} needs a file in a folder that exists, not {file}")
+    if path and path == Path(script).resolve():
+        raise BadInput(f"{option} names the script itself")
+    return path
+
+
 def declare(command: Command) -> None:
-    add = command("trace", _trace, "run a Python script, and report races between streams")
+    add = command("trace", _trace, "run a Python script, and report its races on the GPU")
     add("--json", metavar="FILE", help="also write the report to FILE, as JSON")
+    add(
+        "--launches",
+        metavar="FILE",
+        help="write each distinct launch of each kernel to FILE, for check and run to read",
+    )
     add(
         "--order-only",
         action="store_true",
@@ -50,5 +73,5 @@ def declare(command: Command) -> None:
         help="let something pass that the tracer could not check, by the id that the report gives "
         "it. A hazard cannot be accepted. The option may be repeated",
     )
-    add("script", metavar="SCRIPT", help="the Python script to run")
+    add("script", metavar="SCRIPT", help="the Python script to run, or a command such as torchrun")
     add("arguments", nargs=argparse.REMAINDER, metavar="ARG", help="the script's own arguments")

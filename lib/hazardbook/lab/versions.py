@@ -14,12 +14,12 @@ from hazardbook.lab.trials import Trial
 VERSIONS = {
     "compiler": 1,
     "rig": 1,
-    "trace": 2,
+    "trace": 3,
     "timeline": 1,
-    "stress": 1,
-    "guards": 1,
+    "stress": 2,
+    "guards": 2,
     "fft_plans": 1,
-    "poison": 1,
+    "poison": 2,
     "residency": 1,
     "wait_log": 1,
 }

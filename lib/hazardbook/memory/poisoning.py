@@ -1,6 +1,5 @@
 """`poison()`, which tests whether a function's result depends on what memory held before."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from typing import Any, Literal
 
 from hazardbook.comparing import results_match
 from hazardbook.errors import CouldNotCheck
-from hazardbook.memory.filling import FilledCall, MemoryFill
-from hazardbook.streams.block_poisoning import NAN_PATTERN
+from hazardbook.memory.filling import ALL_FILLS, FilledCall
 from hazardbook.streams.capture import libraries
 from hazardbook.symbols import demangle, shorten
 
-PATTERNS = (NAN_PATTERN, 1)  # 1 catches counters and flags, and is a harmless index
+# The first is NaN as a float of any width. 1 catches counters and flags, and is a harmless index.
+PATTERNS = (0xFFFFFFFF, 1)
 CONTROL_WORD, MUST_ARRIVE = 0x600DF00D, 0.99
 NAME_WIDTH = 70
 
@@ -23,9 +22,9 @@ NAME_WIDTH = 70
 class PoisonResult:
     """What `poison` found. `str()` of it says so in a sentence."""
 
-    verdict: Literal["unaffected", "affected", "not repeatable"]
+    verdict: Literal["unaffected", "affected", "not repeatable", "partly checked"]
     launches: int
-    unfilled: int  # launches that were captured into a graph, and blocks of unknown size
+    unfilled: int  # what was captured into a graph, mapped by the program, or of unknown size
     pattern: int | None = None  # this field and the rest are set only if it is "affected"
     memory: Literal["shared", "fresh"] | None = None
     kernel: str = ""  # the first that was given that memory. Empty if no kernel was
@@ -35,9 +34,10 @@ class PoisonResult:
     def __str__(self) -> str:
         if self.verdict == "not repeatable":
             return "not repeatable: the result changes even when memory is filled in the same way"
-        if self.verdict == "unaffected":
-            said = f"unaffected: the same result under each pattern, in {self.launches:,} launches"
-            return said + f"; {self.unfilled:,} launches or blocks not filled" * bool(self.unfilled)
+        if self.verdict != "affected":
+            said = f"the same result under each pattern, in {self.launches:,} launches"
+            missed = f", but {self.unfilled:,} launches or blocks could not be filled"
+            return f"{self.verdict}: {said}{missed * bool(self.unfilled)}"
         kernel = shorten(self.kernel, NAME_WIDTH)
         what = (
             f"{kernel} reads shared memory that it did not write"
@@ -66,29 +66,32 @@ def poison(
     _prove_that_fills_arrive()
     FilledCall(0, 0)(function)  # the first call compiles, and fills caches
     expected = (clean := FilledCall(0, 0))(function)
-    if not (launches := sum(fill.memory == "shared" for fill in clean.fills)):
+    if not clean.launches:
         raise CouldNotCheck("the function launched no kernel")
-    result = partial(PoisonResult, launches=launches, unfilled=clean.unfilled)
+    result = partial(PoisonResult, launches=clean.launches, unfilled=clean.unfilled)
 
-    def differs(pattern: int, poisoned: float) -> bool:
+    def differs(pattern: int, poisoned: int) -> bool:
         return not agree(expected, FilledCall(pattern, poisoned)(function))
 
     if differs(0, 0):
         return result("not repeatable")
-    for pattern in (pattern for pattern in patterns if differs(pattern, math.inf)):
-        counts = range(1, len(clean.fills) + 1)
+    for pattern in (pattern for pattern in patterns if differs(pattern, ALL_FILLS)):
+        counts = range(1, clean.fills + 1)
         first = bisect_left(counts, True, key=partial(differs, pattern))
         # A result that changes only now and then would have led the search anywhere.
-        if first == len(counts) or differs(pattern, first) or not differs(pattern, first + 1):
+        blaming = FilledCall(pattern, first + 1)
+        if first == len(counts) or differs(pattern, first) or agree(expected, blaming(function)):
             return result("not repeatable")
-        return result("affected", pattern=pattern, **_blamed(clean.fills[first]))
-    return result("unaffected")
-
-
-def _blamed(fill: MemoryFill) -> dict[str, Any]:
-    user = fill.work if fill.memory == "shared" else fill.first_user
-    where = {"file": fill.work.file, "line": fill.work.line}
-    return {"memory": fill.memory, "kernel": demangle(user.name) if user else "", **where}
+        memory, symbol, file, line = blaming.last_poisoned
+        return result(
+            "affected",
+            pattern=pattern,
+            memory=memory,
+            kernel=demangle(symbol),
+            file=file,
+            line=line,
+        )
+    return result("partly checked" if clean.unfilled else "unaffected")
 
 
 def _prove_that_fills_arrive() -> None:
@@ -102,7 +105,7 @@ def _prove_that_fills_arrive() -> None:
         return [rig.shared_holding(CONTROL_WORD), (block == CONTROL_WORD).mean()]
 
     with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
-        found = FilledCall(CONTROL_WORD, math.inf)(look)
+        found = FilledCall(CONTROL_WORD, ALL_FILLS)(look)
     for memory, share in zip(("shared memory", "a new block"), found, strict=True):
         if share < MUST_ARRIVE:
             raise CouldNotCheck(

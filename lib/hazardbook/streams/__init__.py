@@ -5,7 +5,8 @@ kernel ran. The guards and `separate_fft_plans` work around two known bugs. See 
 docs/streams.md.
 
 A trace has three stages: `capture` writes the program's driver calls as a log of `events`, `order`
-works out which work happens before which, and the `detectors` look for hazards.
+works out which work happens before which, and the `detectors` look for hazards. Only the first
+half of capture runs in the program's process. The rest runs in another, the `judge`.
 """
 
 from hazardbook.errors import CouldNotCheck

@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 StreamKind = Literal["legacy", "blocking", "non-blocking"]  # the per-thread default is blocking
 CallAction = Literal[
     "work",  # a launch, a copy or a memset
-    "touch",  # a stream-ordered allocation or free, which writes memory but is not counted as work
+    "touch",  # it uses memory but is not counted as work, as a stream-ordered free does
+    "host access",  # the host itself reads or writes pinned memory that a copy uses
     "record",  # an event is recorded on the stream
     "wait",  # the stream waits for an event
     # A host's wait for a stream or a device is logged in two steps, since other threads can queue
@@ -20,19 +21,28 @@ CallAction = Literal[
     "mark device",
     "sync event",  # the host has waited for an event
     "wait device",  # every stream of the context waits for an event
+    "wait for flag",  # the stream waits for a value in memory, and it is not known who writes that
     "pool's query",  # a pool found an event complete, which orders only its own reuse of memory
+    "pinned pool's query",  # likewise, by a pool of pinned memory whose blocks we do not hear of
     "call back",  # a host function is queued, and may tell the host how far the stream has come
     "forget",  # an event is destroyed
     "destroy stream",
     "allocate",
     "free",
+    "map",  # memory is put behind addresses that the program has reserved
+    "unmap",
     "begin capture",
-    "capture",  # work that goes into a graph, and does not run now
+    "capture",  # work becomes a node of a graph, and does not run now
     "end capture",
+    "forget node",  # no graph has the node any longer
     "not followed",  # a driver call whose effect the tracer does not know
     "unread parameters",  # of a kernel, so the memory that it uses is not known
     "unread code",  # of a kernel that may overlap the previous one, so it may have no wait
+    "unwatched",  # the host's use of pinned memory cannot be seen on this machine
+    "unknown pool",  # a memory pool whose blocks we should hear of, and cannot
+    "untraced process",  # a child process that could not join the trace
 ]
+NO_LINE = "<no Python line>"  # the file of work from a thread that C++ started
 
 
 class Stream(NamedTuple):
@@ -65,6 +75,8 @@ class BufferAccess(NamedTuple):
     on_the_host: bool = False  # whether the memory is pinned host memory
     indexed: bool = False  # it touches only the elements that an index array or a mask selects
     sampled: bool = False  # no write was seen, but only a sample of the memory was checked
+    changed: bool = False  # of a graph's node: the memory changed, but perhaps by another node
+    contents: int = 0  # of the pinned source of a graph's copy: a hash of what it held, or 0
 
 
 class MemoryBlock(NamedTuple):
@@ -75,17 +87,27 @@ class MemoryBlock(NamedTuple):
     pooled: bool  # whether it is a pool's block, which lies inside an allocation of the driver's
 
 
+class GraphNode(NamedTuple):
+    """One node of a graph, as a launch of the graph runs it."""
+
+    id: int  # the `event` of its "capture"
+    work: Work
+    after: tuple[int, ...]  # the nodes that it depends on, as indices. They are all before it
+    accesses: tuple[BufferAccess, ...]
+
+
 class Call(NamedTuple):
     """One entry of the log: what one call to the driver or to a memory pool did."""
 
     action: CallAction
     stream: Stream  # if the action names no stream, any stream of its context, or NO_STREAM
     work: Work | None = None
-    event: int = 0  # a CUDA event's handle. For a capture or a graph's launch, the capture's id
+    event: int = 0  # a CUDA event's handle, or else the id of a capture, a node or a graph
     thread: int = 0  # the number of the host thread
     accesses: Iterable[BufferAccess] = ()  # it may be a generator, so go through it only once
     block: MemoryBlock | None = None
     starts_early: bool = False  # a kernel that may overlap the previous one, and has no wait
+    nodes: tuple[GraphNode, ...] = ()  # for the launch of a graph
 
 
 NO_STREAM = Stream(0, 0, "legacy")

@@ -18,6 +18,8 @@ from hazardbook.streams.events import NO_STREAM, Call, Stream
 
 Timeline = Stream | int  # a stream, or the number of a host thread
 StreamClock = dict[Timeline, int]
+# Under this key a clock has the time of the newest "wait for flag" that it comes after.
+FLAG_WAITS: Timeline = -1
 
 
 class StreamPosition(NamedTuple):
@@ -47,12 +49,13 @@ class StreamOrder:
     def __init__(self) -> None:
         self.time = 0  # the number of calls so far
         self._counts: defaultdict[Stream, int] = defaultdict(int)
-        self._tails: defaultdict[Stream, StreamClock] = defaultdict(dict)
+        self._tails: defaultdict[Timeline, StreamClock] = defaultdict(dict)
         self._threads: defaultdict[int, StreamClock] = defaultdict(dict)
         self._events: dict[int, StreamClock] = {}
         self._contexts: dict[int, _ContextClocks] = {}
         self._finished: StreamClock = {}  # what any host thread has waited for
         self._seen_by_pool: StreamClock = {}  # what a memory pool's query found finished
+        self._seen_by_pinned_pool: StreamClock = {}
         self._before_host_function: StreamClock = {}
         self._last_wait: dict[Timeline, StreamPosition] = {}
         self._destroyed: set[Timeline] = set()  # those that are not yet retired
@@ -64,7 +67,7 @@ class StreamOrder:
         if not (context := self._contexts.get(stream.context)):
             legacy = Stream(stream.context, 0, "legacy")
             context = self._contexts[stream.context] = _ContextClocks(legacy)
-        if action in ("work", "touch", "record", "wait"):
+        if action in ("work", "touch", "record", "wait", "wait for flag"):
             self._enqueue(call, context)
         elif action == "mark":
             self._events[event] = self._add_implicit(stream, context, self._tails[stream].copy())
@@ -75,8 +78,10 @@ class StreamOrder:
         elif action == "wait device":
             self._join(context.awaited_by_all, self._events.get(event, {}))
             self._join(context.all_work, context.awaited_by_all)
-        elif action == "pool's query":
+        elif action in ("pool's query", "pinned pool's query"):
             self._join(self._seen_by_pool, self._events.get(event, {}))
+            if action == "pinned pool's query":
+                self._join(self._seen_by_pinned_pool, self._events.get(event, {}))
         elif action == "call back":
             tail = self._add_implicit(stream, context, self._tails[stream].copy())
             self._join(self._before_host_function, tail)
@@ -104,6 +109,10 @@ class StreamOrder:
         by_the_host = max(self._finished.get(other, 0), self._seen_by_pool.get(other, 0))
         return max(self._tails[stream].get(other, 0), by_the_host)
 
+    def finished(self, timeline: Timeline) -> int:
+        """How many of its pieces of work some host thread has waited for."""
+        return self._finished.get(timeline, 0)
+
     def is_finished(self, work: StreamPosition) -> bool:
         """Whether some host thread has waited for the work."""
         return work.number <= self._finished.get(work.timeline, 0)
@@ -111,6 +120,20 @@ class StreamOrder:
     def is_seen_by_pool(self, work: StreamPosition) -> bool:
         """Whether a memory pool has queried an event and found the work finished."""
         return work.number <= self._seen_by_pool.get(work.timeline, 0)
+
+    def is_seen_by_pinned_pool(self, work: StreamPosition) -> bool:
+        """The same, for a pool that may then have handed out pinned memory without our hearing."""
+        return work.number <= self._seen_by_pinned_pool.get(work.timeline, 0)
+
+    def may_flag_order(self, earlier: Timeline, time: int, later: Stream) -> bool:
+        """Whether a wait for a flag may order some earlier work with a stream's newest.
+
+        The later work may be behind a wait that came since. Or the earlier work may be behind one
+        that is not over, in which case it is really the later of the two.
+        """
+        held_since = self._tails.get(earlier, {}).get(FLAG_WAITS, 0)
+        is_held = held_since > self._finished.get(FLAG_WAITS, 0)
+        return is_held or self._tails[later].get(FLAG_WAITS, 0) > time
 
     def is_before_host_function(self, work: StreamPosition) -> bool:
         """Whether a host function, which may wake a thread, was queued behind the work."""
@@ -139,6 +162,8 @@ class StreamOrder:
         elif call.action == "wait":
             self._join(tail, self._events.get(call.event, {}))
             self._join(context.all_work, tail)
+        elif call.action == "wait for flag":
+            tail[FLAG_WAITS] = context.all_work[FLAG_WAITS] = self.time
         else:
             count = self._counts[stream] + 1
             self._counts[stream] = tail[stream] = context.all_work[stream] = count

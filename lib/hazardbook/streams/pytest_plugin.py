@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from hazardbook.errors import CouldNotCheck
+from hazardbook.streams.capture.libraries import has_a_gpu
 from hazardbook.streams.tracer import Trace, trace
 
 
@@ -13,13 +14,13 @@ from hazardbook.streams.tracer import Trace, trace
 def stream_data_trace() -> Iterator[Trace]:
     """Trace the test, and fail it if it has a hazard or something that could not be checked.
 
-    The test is skipped if this machine cannot trace at all.
+    The test is skipped if there is no GPU. If there is one and it cannot be traced, it fails.
     """
     with ExitStack() as stack:
         try:
             seen = stack.enter_context(trace())
         except CouldNotCheck as reason:
-            pytest.skip(f"could not check streams: {reason}")
+            (pytest.fail if has_a_gpu() else pytest.skip)(f"could not check streams: {reason}")
         yield seen
 
 

@@ -1,14 +1,15 @@
 """The text report of a trace."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Literal
 
-from hazardbook.streams.detectors.hazards import Hazard
+from hazardbook.streams.detectors.hazards import THE_HOST, Hazard
 from hazardbook.streams.detectors.legacy import LegacyStreamUse
 from hazardbook.streams.detectors.unchecked import UncheckedWork
 from hazardbook.streams.events import Work
-from hazardbook.symbols import shorten
+from hazardbook.symbols import demangle, shorten
 
 TraceInterface = Literal["command", "python", "fixture"]  # each has its own way to accept an id
 NAME_WIDTH = 70
@@ -22,6 +23,10 @@ ADVICE = {
     "overlap": "Wait in the kernel, and allow the overlap only if its ptx_version is 90 or more.",
     "graph": "Keep what a graph uses alive, and capture with a private pool.",
 }
+HOST_ADVICE = "Wait for the stream or for an event first, or give each copy a buffer of its own."
+BRANCH_ADVICE = "Make one branch wait for the other, or give each memory of its own."
+SOURCE_ADVICE = "A graph reads that memory when it runs. Give each copy a buffer of its own."
+NO_WORK = "no work on a GPU was seen"
 UNSEEN = "Memory that a kernel reaches only through pointers in device memory is not seen."
 
 
@@ -42,9 +47,10 @@ class TraceSummary:
 def as_text(seen: TraceSummary, interface: TraceInterface) -> str:
     work, findings, hazards = seen.work, seen.findings, seen.hazards
     counted = [use for use in findings if use.shares_data or not seen.follows_data]
-    by_line: defaultdict[tuple[str, str], list[Hazard]] = defaultdict(list)
+    by_line: defaultdict[tuple[object, ...], list[Hazard]] = defaultdict(list)
     for hazard in hazards:
-        by_line[hazard.kind, _line(hazard.later)].append(hazard)
+        how = hazard.later.name == THE_HOST, bool(hazard.launch), bool(hazard.changed)
+        by_line[hazard.kind, _line(hazard.later), how].append(hazard)
     lines = [_hazard(*alike) for alike in by_line.values()]
     if counted:
         lines += [*map(_legacy_use, counted), LEGACY_ADVICE]
@@ -61,22 +67,35 @@ def as_text(seen: TraceSummary, interface: TraceInterface) -> str:
     else:
         result = "none on the legacy stream is unordered with a non-blocking stream"
     lines.append(f"{work:,} launches, copies and memsets seen: {result}.")
-    if unknown := what_is_unknown(unjudged, unchecked):
+    if unknown := what_is_unknown(work, unjudged, unchecked):
         lines.append(f"A hazard may have been missed, because {unknown}.")
     if seen.follows_data:
         lines.append(UNSEEN)
     return "\n".join(lines)
 
 
-def what_is_unknown(unjudged: list[Hazard], unchecked: list[UncheckedWork]) -> str:
+def what_is_unknown(work: int, unjudged: list[Hazard], unchecked: list[UncheckedWork]) -> str:
     """Such as "1 pair could not be judged". It is empty if everything was checked."""
-    parts = []
+    parts = [] if work else [NO_WORK]
     if unjudged:
         parts.append(f"{_count(len({pair.id for pair in unjudged}), 'pair')} could not be judged")
     if unchecked:
         calls = sum(each.count for each in unchecked)
         parts.append(f"{_count(calls, 'call')} could not be checked")
     return " and ".join(parts)
+
+
+def launches_written(file: str, launches: Mapping[str, Sized], left_out: Counter[str]) -> str:
+    """What `--launches` says."""
+    if not launches:
+        return f"No kernel was launched, so {file} was not written."
+    count = sum(map(len, launches.values()))
+    distinct = f"{count:,} distinct launch{'es' * (count != 1)}"
+    lines = [f"Wrote {distinct} of {_count(len(launches), 'kernel')} to {file}."]
+    for symbol, more in left_out.items():
+        name = shorten(demangle(symbol), NAME_WIDTH)
+        lines.append(f"    {name} has too many, so {more:,} more were left out.")
+    return "\n".join(lines)
 
 
 def _unknown(
@@ -130,7 +149,7 @@ def _not_followed(calls: Counter[str]) -> list[str]:
 
 
 def _line(work: Work) -> str:
-    return f"{work.file}:{work.line}"
+    return f"{work.file}:{work.line}" if work.line else work.file
 
 
 def _at(work: Work) -> str:
@@ -143,11 +162,38 @@ def _hazard(hazard: Hazard, *alike: Hazard) -> str:
     """One hazard in full, with others of its kind at the same later line listed under it."""
     earlier, later, owner = hazard.earlier, hazard.later, hazard.allocated
     first, second = ("writes" if writes else "reads" for writes in hazard.writers)
-    if hazard.kind == "race":
+    allocation = f"it was allocated at {_line(owner)}" if owner else "its allocation was not seen"
+    advice = ADVICE[hazard.kind]
+    if later.name == THE_HOST:
+        # A first touch of memory that a copy writes is not known to be a read.
+        touches = "writes" if hazard.writers[1] else "uses"
+        details = [
+            f"{_at(earlier)} {first} it",
+            f"the host {touches} it at {_line(later)}, and has not waited for that",
+        ]
+        what, advice = "the host uses pinned memory while a copy may still be using it", HOST_ADVICE
+    elif hazard.launch:
+        first, second = ("writes" if writes else "uses" for writes in hazard.writers)
+        details = [
+            f"{_at(earlier)} {first} it",
+            f"{_at(later)} {second} it in another branch, and nothing orders the two",
+            *["one of the two changed it"] * (not any(hazard.writers)),
+            f"the graph is launched at {_line(hazard.launch)}",
+        ]
+        what, advice = "two branches of a graph use the same memory", BRANCH_ADVICE
+    elif changed := hazard.changed:
+        details = [
+            f"{_at(earlier)} was captured, and copies from it",
+            f"the host changed it at {_line(changed)}, before the capture had ended"
+            if changed.name == THE_HOST
+            else f"it now holds what the host put there for {_at(changed)}",
+        ]
+        what, advice = "a graph copies from host memory that has been changed", SOURCE_ADVICE
+    elif hazard.kind == "race":
         details = [
             f"{_at(earlier)} {first} it",
             f"{_at(later)} {second} it on another stream, and nothing orders the two",
-            f"it was allocated at {_line(owner)}" if owner else "its allocation was not seen",
+            allocation,
         ]
         what = "two streams use the same memory"
     elif hazard.kind == "overlap":
@@ -172,7 +218,7 @@ def _hazard(hazard: Hazard, *alike: Hazard) -> str:
     details += [f"likewise with {_at(each.earlier)}" for each in alike]
     times = f" ({hazard.count:,} times)" * (hazard.count > 1)
     head = f"{_line(later)}: {hazard.kind}: {what}{times}"
-    return "\n    ".join([head, *details, ADVICE[hazard.kind]])
+    return "\n    ".join([head, *details, advice])
 
 
 def _legacy_use(finding: LegacyStreamUse) -> str:

@@ -1,25 +1,23 @@
 """`stress()`, which forces races by rerunning a function with each stream delayed in turn."""
 
 import ctypes
-import math
-import time
+import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from hazardbook.comparing import copy_to_host, results_match
 from hazardbook.errors import CouldNotCheck
-from hazardbook.streams.block_poisoning import NAN_PATTERN, poison_block
-from hazardbook.streams.capture import api, cupti, driver, libraries
-from hazardbook.streams.capture.decode import CallDecoder, stream_handle
-from hazardbook.streams.events import Stream
+from hazardbook.streams.capture import libraries, native, pytorch
+from hazardbook.streams.capture.records import STREAM_KINDS
 
 LONGEST_DELAY_MS = 100
-RETRY_FACTOR = 5  # lengthens the delay for a second try, if the host outlasted the first
+RETRY_FACTOR = 5  # lengthens the delay for another try, if the host outlasted it
 # For the check that streams can overtake each other. A pause of the host can spoil any one try.
 OVERTAKING_DELAYS_MS = (2, 20, 100)
 EVERY = "every stream"
+DELAY_NO_STREAM, DELAY_EVERY_STREAM, MOST_STREAMS = -1, -2, 4096
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,12 @@ def stress(
     *,
     delay_ms: float = 10,
     same: Callable[[Any, Any], bool] | None = None,
-    together: bool = False,
+    together: bool | None = None,
 ) -> StressResult:
     """Call `function` twice as it is, then once for each stream it uses, with that one delayed.
 
-    With `together`, a last call holds all streams and releases them at once, so that they overlap.
+    If those find no race, a last call holds all streams and releases them at once, so that they
+    overlap. `together` set to True or False makes that call always or never.
     The function must return what it computes: arrays or numbers, alone or in lists, tuples and
     dicts. `same` compares two results.
     """
@@ -95,20 +94,25 @@ def stress(
         run = StressRun(
             name, rerun.work, rerun.held, bool(same(expected, result)), result, rerun.late
         )
-        if run.same and run.late and ms == delay_ms < LONGEST_DELAY_MS:
+        if run.same and run.late and ms < LONGEST_DELAY_MS:
             return delaying(name, min(RETRY_FACTOR * ms, LONGEST_DELAY_MS))
         return run
 
-    runs += map(delaying, plain.streams.values())
+    runs += map(delaying, plain.streams)
+    if together is None:
+        together = len(plain.streams) > 1 and all(run.same for run in runs)
     stressed = StressResult(expected, runs, delaying(EVERY) if together else None)
-    if (
-        not stressed.races
-        and len(plain.streams) > 1
-        and not any(map(_can_overtake, OVERTAKING_DELAYS_MS))
-    ):
+    if stressed.races:
+        return stressed
+    if len(plain.streams) > 1 and not any(map(_can_overtake, OVERTAKING_DELAYS_MS)):
         raise CouldNotCheck(
             "no stream can overtake a delayed one here, so a race would stay hidden. "
             "That happens if CUDA_DEVICE_MAX_CONNECTIONS is set to 1"
+        )
+    if late := [run.stream for run in runs if run.late]:
+        raise CouldNotCheck(
+            f"the host outlasted a delay of {LONGEST_DELAY_MS} ms on the {late[0]} stream, so a "
+            "race could have stayed hidden. Stress a shorter part of the program, or trace it"
         )
     return stressed
 
@@ -133,89 +137,79 @@ def _can_overtake(delay_ms: float) -> bool:
     return overtook
 
 
+class _StressState(ctypes.Structure):
+    """What the recorder needs for one call of the function, and what it counts. See stress.c."""
+
+    _fields_ = (
+        ("delay_kernel", ctypes.c_uint64),
+        ("delay_ns", ctypes.c_uint64),
+        ("delay_over", ctypes.c_uint64),  # an event
+        ("gate", ctypes.c_uint64),  # the stream whose delay every stream waits for, or 0
+        ("fill_stream", ctypes.c_uint64),
+        ("delayed_kind", ctypes.c_int),
+        ("delayed_number", ctypes.c_int),
+        ("work", ctypes.c_int),  # this and the next two are as in StressRun
+        ("held", ctypes.c_int),
+        ("late", ctypes.c_int),
+        ("has_failed", ctypes.c_int),
+        ("streams", ctypes.c_int),
+        ("kinds", ctypes.c_uint8 * MOST_STREAMS),  # of those streams, in order of first use
+    )
+
+
 class _DelayedCall:
     """One call of the function, with a delay ahead of all work on one stream, or on EVERY one."""
 
     def __init__(self, delayed: str | None, delay_ms: float) -> None:
-        import cupy
-
-        from hazardbook.gpu import rig
-
-        self.streams: dict[Stream, str] = {}
+        self.streams: list[str] = []
         self.work = self.held = self.late = 0
-        self._is_holding = False  # whether work was held, and the host has not since waited for it
         self._delayed, self._delay_ms = delayed, delay_ms
-        self._kernel = rig.delay_kernel()
-        self._delay_over = cupy.cuda.Event(disable_timing=True)
-        self._delay_started = -float("inf")
-        self._poison_stream = cupy.cuda.Stream(non_blocking=True)
-        # To release all streams at once, they all wait for one delay on this stream.
-        self._gate = cupy.cuda.Stream(non_blocking=True) if delayed == EVERY else None
-        self._decoder = CallDecoder(lambda _: None)
 
     def __call__(self, function: Callable[[], Any]) -> Any:
         import cupy
 
-        # Reused memory would still hold the right answer from the last run, and hide the race.
-        pool = cupy.cuda.MemoryPool(self._poisoned_memory)
+        from hazardbook.gpu import rig
+
+        over = cupy.cuda.Event(disable_timing=True)
+        gate, filling = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+        given = _StressState(rig.delay_kernel().ptr, int(self._delay_ms * 1e6), over.ptr)
+        given.gate, given.fill_stream = gate.ptr * (self._delayed == EVERY), filling.ptr
+        given.delayed_kind, given.delayed_number = _kind_and_number(self._delayed)
         cupy.cuda.Device().synchronize()
-        with cupy.cuda.using_allocator(pool.malloc), cupti.subscribed(self._select):
+        # Reused memory would still hold the right answer from the last run, and hide the race. The
+        # recorder fills what the driver allocates, so CuPy gets a pool that has nothing yet.
+        _fill_pytorchs_free_blocks()
+        with (
+            cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc),
+            native.recording(native.RecorderMode.STRESS, state=given),
+        ):
             result = function()
         cupy.cuda.Device().synchronize()
+        if given.has_failed:
+            raise CouldNotCheck("the delay was not launched; only the current GPU can be stressed")
+        self.work, self.held, self.late = given.work, given.held, given.late
+        counts = Counter[str]()
+        for kind in (STREAM_KINDS[each] for each in given.kinds[: given.streams]):
+            counts[kind] += 1
+            self.streams.append(kind + f" {counts[kind]}" * (kind != "legacy"))
         return copy_to_host(result)
 
-    def _poisoned_memory(self, size: int) -> Any:
-        import cupy
 
-        memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-        poison_block(memory.ptr, size, NAN_PATTERN, self._poison_stream.ptr, timeout=math.inf)
-        return memory
-
-    def _select(self, name: str) -> cupti.CallHandler | None:
-        if (function := api.describe(name)) and (function.effect == "work" or _may_wait(function)):
-            return partial(self._handle, function)
-        return self._decoder.select(name)  # it tracks graph captures and destroyed streams
-
-    def _handle(self, function: api.DriverFunction, data: cupti.CallbackData) -> cupti.CallSteps:
-        handle = stream_handle(function, data)
-        if function.effect == "work" and (stream := self._decoder.stream(handle, data.context)):
-            if stream not in self.streams:
-                number = 1 + sum(other.kind == stream.kind for other in self.streams)
-                self.streams[stream] = stream.kind + f" {number}" * (stream.kind != "legacy")
-            if self._delayed in (self.streams[stream], EVERY):
-                with cupti.untraced():
-                    self._hold(handle)
-            elif self._is_holding:
-                self.late += self._has_run_out()
-        yield
-        if self._is_holding and _may_wait(function):
-            self._is_holding = not self._has_run_out()
-
-    def _has_run_out(self) -> bool:
-        with driver.private_calls():
-            return bool(self._delay_over.done)
-
-    def _hold(self, stream: int) -> None:
-        """Make sure that a delay is running ahead of the work that is about to be queued.
-
-        One delay at the start would be used up by the host's first wait. So a new one is queued
-        whenever the last is half over.
-        """
-        cuda, over = libraries.bindings(), self._delay_over.ptr
-        delayed = self._gate.ptr if self._gate else stream
-        if time.monotonic() - self._delay_started > self._delay_ms / 2000:
-            nanoseconds = ctypes.c_longlong(int(self._delay_ms * 1e6))
-            if driver.launch(self._kernel.ptr, (1, 1), 1, 0, delayed, nanoseconds):
-                raise RuntimeError("the delay was not launched; only one GPU can be stressed")
-            cuda.cuEventRecord(over, delayed)
-            self._delay_started = time.monotonic()
-        if self._gate:
-            cuda.cuStreamWaitEvent(stream, over, 0)
-        self.work += 1
-        self._is_holding = not self._delay_over.done
-        self.held += self._is_holding
+def _kind_and_number(stream: str | None) -> tuple[int, int]:
+    if stream in (None, EVERY):
+        return DELAY_EVERY_STREAM if stream else DELAY_NO_STREAM, 0
+    kind, _, number = str(stream).partition(" ")
+    return STREAM_KINDS.index(kind), int(number or 1)
 
 
-def _may_wait(function: api.DriverFunction) -> bool:
-    """Whether the host may wait for the GPU in this driver function."""
-    return function.effect.startswith(("sync", "free")) or function.name.startswith("cuMemcpy")
+def _fill_pytorchs_free_blocks() -> None:
+    """With NaN. A graph's private pool is left alone, since the graph keeps its data there."""
+    import cupy
+
+    if not (torch := sys.modules.get("torch")):
+        return
+    for segment, block in pytorch.blocks_of_the_pool(torch):
+        is_ours = segment["device"] == cupy.cuda.Device().id and not any(segment["segment_pool_id"])
+        if is_ours and block["state"] == "inactive":
+            cupy.cuda.runtime.memset(block["address"], 0xFF, block["size"])
+    cupy.cuda.Device().synchronize()

@@ -1,22 +1,19 @@
 """`trace()`, which gives a program's driver calls to the detectors, and its result `Trace`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
+from hazardbook.launches import KnownLaunch
 from hazardbook.streams import acceptance
-from hazardbook.streams.allocations import AllocationTable
-from hazardbook.streams.call_queue import CallQueue
-from hazardbook.streams.capture.session import logging_calls
-from hazardbook.streams.detectors.graphs import GraphDetector
-from hazardbook.streams.detectors.hazards import Hazard, HazardSet
-from hazardbook.streams.detectors.legacy import LegacyStreamDetector, LegacyStreamUse
-from hazardbook.streams.detectors.races import StreamRaceDetector
-from hazardbook.streams.detectors.unchecked import UncheckedDetector, UncheckedWork
-from hazardbook.streams.events import Call, Work
-from hazardbook.streams.order import StreamOrder
+from hazardbook.streams.analysis import TraceResults
+from hazardbook.streams.detectors.hazards import Hazard
+from hazardbook.streams.detectors.legacy import LegacyStreamUse
+from hazardbook.streams.detectors.unchecked import UncheckedWork
+from hazardbook.streams.events import Work
+from hazardbook.streams.judge_client import judged
 from hazardbook.streams.report import TraceInterface, TraceSummary, as_text, what_is_unknown
 from hazardbook.symbols import demangle
 
@@ -26,19 +23,10 @@ Reported = TypeVar("Reported", LegacyStreamUse, Hazard, UncheckedWork)
 class Trace:
     """What a trace has found so far. `str()` of it is the report, and docs/trace.md its manual."""
 
-    def __init__(self, data: bool = True) -> None:
-        self._work, self.follows_data = 0, data
-        self._order, self._allocations, self._hazards = (
-            StreamOrder(),
-            AllocationTable(),
-            HazardSet(),
-        )
-        self._legacy = LegacyStreamDetector(self._order)
-        self._races = StreamRaceDetector(self._order, self._allocations, self._hazards)
-        self._graphs = GraphDetector(self._allocations, self._hazards)
-        self._unchecked = UncheckedDetector()
+    def __init__(self, data: bool, results: Callable[[], TraceResults]) -> None:
+        self.follows_data, self._results = data, results
         self._accepted_ids: set[str] = set()
-        self._queue = CallQueue(self._follow)
+        self._last: tuple[TraceResults, TraceResults] | None = None  # as given, and as presented
 
     def accept(self, *ids: str) -> None:
         """Let unjudged pairs and unchecked work pass, by the ids that the report gives them.
@@ -50,49 +38,49 @@ class Trace:
     @property
     def work(self) -> int:
         """How many launches, copies and memsets were seen."""
-        with self._queue.drained():
-            return self._work
+        return self._results().work
 
     @property
     def findings(self) -> list[LegacyStreamUse]:
         """The lines whose work on the legacy stream is unordered with a non-blocking stream."""
-        with self._queue.drained():
-            unchecked = ((each.work.file, each.work.line) for each in self._unchecked.unchecked)
-            shared = dict.fromkeys(unchecked) | self._races.legacy_lines
-            otherwise = False if self.follows_data else None
-            return [
-                replace(_demangled(use), shares_data=shared.get((use.file, use.line), otherwise))
-                for use in self._legacy.findings
-            ]
+        return list(self._presented().findings)
 
     @property
     def hazards(self) -> list[Hazard]:
         """The races, reuses, graphs with freed memory and overlaps that are certain."""
-        with self._queue.drained():
-            return list(map(_demangled, self._hazards.certain))
+        return list(self._presented().hazards)
 
     @property
     def unjudged(self) -> list[Hazard]:
         """The pairs of work that may be hazards, apart from those that are accepted."""
-        return [pair for pair in self._all_unjudged() if pair.id not in self._accepted_ids]
+        return [pair for pair in self._presented().unjudged if pair.id not in self._accepted_ids]
 
     @property
     def unchecked(self) -> list[UncheckedWork]:
         """The work whose use of memory is not known, apart from what is accepted."""
-        return [each for each in self._all_unchecked() if each.id not in self._accepted_ids]
+        return [each for each in self._presented().unchecked if each.id not in self._accepted_ids]
 
     @property
     def accepted(self) -> dict[str, bool]:
         """Each id that was given to `accept`, and whether it matches anything in this trace."""
-        present = {pair.id for pair in self._all_unjudged()}
-        present |= {each.id for each in self._all_unchecked()}
+        results = self._presented()
+        present = {pair.id for pair in results.unjudged} | {each.id for each in results.unchecked}
         return {id: id in present for id in sorted(self._accepted_ids)}
 
     @property
     def not_followed(self) -> Counter[str]:
         """How often each call that the tracer does not understand was made, harmless or not."""
-        with self._queue.drained():
-            return self._unchecked.not_followed.copy()
+        return self._results().not_followed.copy()
+
+    @property
+    def launches(self) -> dict[str, list[KnownLaunch]]:
+        """Each kernel's distinct launches, by its symbol, if the trace was asked to record them."""
+        return self._results().launches
+
+    @property
+    def launches_left_out(self) -> Counter[str]:
+        """For each kernel that had too many distinct launches, how many were not kept."""
+        return self._results().launches_left_out
 
     @property
     def found(self) -> bool:
@@ -103,11 +91,11 @@ class Trace:
     @property
     def incomplete(self) -> str | None:
         """Why a hazard may have been missed, or None. It gives the command status 2."""
-        return what_is_unknown(self.unjudged, self.unchecked) or None
+        return what_is_unknown(self.work, self.unjudged, self.unchecked) or None
 
     @property
     def failed(self) -> bool:
-        """Whether a mistake was found, or something that is not accepted could not be checked."""
+        """Whether a mistake was found, no work was seen, or something could not be checked."""
         return self.found or bool(self.incomplete)
 
     def as_dict(self) -> dict[str, Any]:
@@ -131,55 +119,40 @@ class Trace:
     def __str__(self) -> str:
         return self.report("python")
 
-    def _all_unjudged(self) -> list[Hazard]:
-        with self._queue.drained():
-            pairs = list(map(_demangled, self._hazards.doubtful))
-        for pair in pairs:
+    def _presented(self) -> TraceResults:
+        """The results with the kernels' names in place of their symbols, and with ids."""
+        given = self._results()
+        if self._last and self._last[0] is given:
+            return self._last[1]
+        shown = replace(
+            given,
+            findings=list(map(_demangled, given.findings)),
+            hazards=list(map(_demangled, given.hazards)),
+            unjudged=list(map(_demangled, given.unjudged)),
+            unchecked=list(map(_demangled, given.unchecked)),
+        )
+        for pair in shown.unjudged:
             assert pair.doubt
             pair.id = acceptance.id_of(f"{pair.kind} {pair.doubt.name}", pair.earlier, pair.later)
-        return pairs
-
-    def _all_unchecked(self) -> list[UncheckedWork]:
-        with self._queue.drained():
-            unchecked = list(map(_demangled, self._unchecked.unchecked))
-        for each in unchecked:
+        for each in shown.unchecked:
             each.id = acceptance.id_of(each.reason.name, each.work)
-        return unchecked
-
-    def _follow(self, call: Call) -> None:
-        if block := call.block:
-            if self._graphs.pointers:
-                self._graphs.follow_allocation(call, block)
-            self._allocations.follow(call, block, self._order.time)
-            if not block.pooled:
-                self._races.forget(block)
-            return
-        self._order.follow(call)
-        action, work = call.action, call.work
-        if work and action == "work":
-            self._work += 1
-            self._legacy.add(call.stream, work)
-            if call.event:
-                self._graphs.launch(call.event, work)
-        elif work and action in ("not followed", "unread parameters", "unread code"):
-            self._unchecked.add(call, work)
-        elif action in ("begin capture", "capture", "end capture"):
-            self._graphs.follow(call, self._order.time)
-        if call.accesses and action != "capture":
-            self._races.add(call)
+        self._last = given, shown
+        return shown
 
 
 @contextmanager
-def trace(*, data: bool = True) -> Iterator[Trace]:
-    """Look for hazards between streams in all the GPU work of this process, during the block.
+def trace(*, data: bool = True, launches: bool = False) -> Iterator[Trace]:
+    """Look for hazards in the GPU work of this process and its children, during the block.
 
     The tracer learns which memory each piece of work touches, and to do so it lets one stream run
     at a time. With `data=False` it follows only the order of the work, which is faster but finds
-    only unordered work on the legacy stream. Raises CouldNotCheck if it cannot trace here.
+    only unordered work on the legacy stream. With `launches`, it also records each distinct launch.
+    Raises CouldNotCheck if it cannot trace here.
     """
-    seen = Trace(data)
-    with logging_calls(seen._queue.add, data):
-        yield seen
+    if launches and not data:
+        raise ValueError("launches are recorded only with data=True")
+    with judged(data, launches) as results:
+        yield Trace(data, results)
 
 
 def _demangled(found: Reported) -> Reported:

@@ -1,5 +1,7 @@
-"""Capture: intercepts a program's calls to the CUDA driver, and writes them as a log of `Call`s.
+"""Capture: hears a program's calls to the CUDA driver, and turns them into a log of `Call`s.
 
-`session` starts and stops it. `cupti` delivers the driver calls, `decode` turns them into the log,
-and `decode_data` adds which memory each piece of work touches. The other modules serve those two.
+It has two halves. In the program's process, the *recorder* (the C code in `recorder/`) runs inside
+each driver call, and writes `records` to a `ring`. `native` builds and starts it, `pools` tells it
+of the memory pools' blocks, and `children` starts it in child processes. In the judge's process,
+`decode` and its helpers turn those records into the log.
 """

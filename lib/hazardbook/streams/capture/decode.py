@@ -1,229 +1,152 @@
-"""Turning driver calls into the entries of the log that say how work is ordered."""
+"""Turning one process's records into the log of `Call`s that the detectors read."""
 
-import ctypes
-import itertools
-import threading
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
+import os
+from collections.abc import Callable, Iterable
 
-from hazardbook.streams.capture import cupti, driver, native_stack
-from hazardbook.streams.capture.api import HOST_FUNCTIONS, LAUNCH_EX, DriverFunction, describe
-from hazardbook.streams.capture.call_sites import work_at
-from hazardbook.streams.capture.cupti import CallbackData, CallHandler, CallSteps
-from hazardbook.streams.capture.driver import PAGEABLE, PINNED
-from hazardbook.streams.capture.pointers import LAUNCHES, LINEAR_COPIES, sides_of_a_copy
-from hazardbook.streams.events import NO_STREAM, Call, CallAction, Stream, Work
+from hazardbook.errors import CouldNotCheck
+from hazardbook.streams.capture import kernels, modules, records
+from hazardbook.streams.capture.decode_graphs import GraphDecoder
+from hazardbook.streams.capture.decode_launches import LaunchCollector
+from hazardbook.streams.capture.decode_order import FlagDecoder, GreenContexts
+from hazardbook.streams.capture.kernels import TracedKernel
+from hazardbook.streams.capture.records import RawRecord, RecordKind
+from hazardbook.streams.events import (
+    NO_LINE,
+    NO_STREAM,
+    BufferAccess,
+    Call,
+    CallAction,
+    MemoryBlock,
+    Stream,
+    Work,
+)
 
-LEGACY, PER_THREAD = 1, 2  # the driver's handles for the two default streams
-EVENT_ACTIONS: dict[str, CallAction] = {
-    "record": "record",
-    "wait": "wait",
-    "record device": "mark device",
-    "wait device": "wait device",
-    "sync event": "sync event",
-    "forget": "forget",
+_K = RecordKind
+ORDERING: dict[int, CallAction] = {
+    _K.RECORD: "record",
+    _K.WAIT: "wait",
+    _K.MARK: "mark",
+    _K.MARK_DEVICE: "mark device",
+    _K.WAIT_DEVICE: "wait device",
+    _K.SYNC_EVENT: "sync event",
+    _K.POOL_QUERY: "pool's query",
+    _K.PINNED_POOL_QUERY: "pinned pool's query",
+    _K.CALL_BACK: "call back",
+    _K.FORGET: "forget",
 }
+BLOCKS: dict[int, tuple[CallAction, bool]] = {  # with whether the block is a pool's
+    _K.ALLOCATE: ("allocate", False),
+    _K.FREE: ("free", False),
+    _K.POOL_ALLOCATE: ("allocate", True),
+    _K.POOL_FREE: ("free", True),
+    _K.MAP: ("map", False),
+    _K.UNMAP: ("unmap", False),
+}
+UNCHECKED: dict[int, CallAction] = {
+    _K.NOT_FOLLOWED: "not followed",
+    _K.UNREAD_PARAMETERS: "unread parameters",
+    _K.UNWATCHED: "unwatched",
+    _K.UNKNOWN_POOL: "unknown pool",
+}
+_new = tuple.__new__  # makes a named tuple in half the time of its constructor
 
 
-@cache
-def _function(name: str) -> DriverFunction | None:
-    """A function takes a stream if it has a twin for the per-thread default stream.
+class RecordDecoder:
+    """Gives `log` the `Call`s that each record stands for. `RecordKind` explains the records."""
 
-    The deprecated launches, such as cuLaunchGrid, have no twin.
-    """
-    has_a_twin = name.removesuffix("_ptsz") + "_ptsz" in cupti.function_names().values()
-    return describe(name, may_queue_work=has_a_twin or name.startswith("cuLaunch"))
-
-
-class _ThreadNumber(threading.local):
-    """Numbers the host threads. Python's own ids will not do, since they are used again."""
-
-    numbers = itertools.count(1)
-
-    def __init__(self) -> None:
-        self.number = next(self.numbers)
-
-
-class CallDecoder:
-    """Has a handler for each kind of driver call, and gives `log` the `Call`s that result.
-
-    A driver call that failed did nothing, and is not logged.
-    """
-
-    def __init__(self, log: Callable[[Call], None]) -> None:
-        self._log, self._thread = log, _ThreadNumber()
+    def __init__(self, log: Callable[[Call], None], data: bool, launches: LaunchCollector) -> None:
+        self._log, self._launches = log, launches
+        self._sites: dict[int, Work] = {}
         self._streams: dict[int, Stream] = {}
-        self._serial = itertools.count(1)
-        self._captures = 0
-        self._with_callers: dict[Work, Work] = {}
-        self._handlers: dict[str, Callable[[DriverFunction, CallbackData], CallSteps]] = {
-            **dict.fromkeys(EVENT_ACTIONS, self._event),
-            **dict.fromkeys(("sync stream", "sync device", "free"), self._wait),
-            "work": self._work,
-            "begin capture": self._begin_capture,
-            "end capture": self._end_capture,
-            "destroy stream": self._destroy_stream,
-            "not followed": self._not_followed,
-        }
+        self._contexts: dict[int, int] = {}  # a small number for each handle
+        self._kernels: dict[int, TracedKernel] = {}
+        self._graphs = GraphDecoder(log, data, self._kernels)
+        self._flags, self._green = FlagDecoder(log, data), GreenContexts(log)
 
-    def select(self, name: str) -> CallHandler | None:
-        """The handler for a driver function, or None if it needs none."""
-        if (function := _function(name)) and (handler := self._handlers.get(function.effect)):
-            return partial(
-                self._host_function if function.name in HOST_FUNCTIONS else handler, function
-            )
-        return None
+    def decode(self, batch: Iterable[RawRecord]) -> None:
+        """The three commonest kinds of record are decoded here, without a further call."""
+        log, sites, streams, work = self._log, self._sites, self._streams, _K.WORK.value
+        for record in batch:
+            kind, thread, stream, site, first, second, payload = record
+            if kind == work:
+                accesses: Iterable[BufferAccess] = ()
+                if kernel := self._kernels.get(first):
+                    read = kernel.later_accesses if kernel.outputs_are_known else kernel.accesses
+                    accesses = read(payload) if payload else ()
+                elif payload:
+                    accesses = kernels.of_a_copy(payload)
+                early = bool(second) and self._starts_early(first, sites[site])
+                fields = "work", streams[stream], sites[site], 0, thread, accesses, None, early, ()
+                log(_new(Call, fields))
+            elif kind in BLOCKS:
+                action, pooled = BLOCKS[kind]
+                block = _new(MemoryBlock, (first, second, pooled))
+                log(_new(Call, (action, NO_STREAM, sites[site], 0, 0, (), block, False, ())))
+            elif kind in ORDERING:
+                on = streams.get(stream, NO_STREAM)  # another thread may have destroyed it
+                if second in self._contexts:
+                    on = Stream(self._contexts[second], 0, "legacy")
+                log(_new(Call, (ORDERING[kind], on, None, first, thread, (), None, False, ())))
+            elif kind <= _K.FAILURE:
+                self._define(record)
+            else:
+                self._decode_another(record)
 
-    def stream(self, handle: int, context: int) -> Stream | None:
-        """The stream with this handle, or None if it is capturing a graph, and so runs nothing."""
-        if handle == LEGACY:
-            return _legacy(context)
-        if self._captures and driver.capture_id(handle):
-            return None
-        if handle == PER_THREAD:
-            return Stream(context, -self._thread.number, "blocking")
-        if handle not in self._streams:
-            serial, blocks = next(self._serial), driver.is_blocking(handle)
-            kind = "blocking" if blocks else "non-blocking"
-            self._streams[handle] = Stream(context, serial, kind)  # type: ignore[arg-type]
-        return self._streams[handle]
+    def _starts_early(self, kernel: int, work: Work) -> bool:
+        """For a kernel that may overlap the previous one: whether it is known to have no wait."""
+        if (waits := self._kernels[kernel].has_a_wait) is None:
+            self._log(Call("unread code", NO_STREAM, work))
+        return waits is False
 
-    def _work(self, function: DriverFunction, _data: CallbackData) -> CallSteps:
-        data = yield
-        if not data.result[0] and (
-            stream := self.stream(stream_handle(function, data), data.context)
-        ):
-            work = self._work_of(function, data, stream)
-            self._log_work(function, data, Call("work", stream, work, 0, self._thread.number))
+    def _define(self, record: RawRecord) -> None:
+        kind, _, number, site, first, second, payload = record
+        match kind:
+            case _K.SITE:
+                file = payload[:second].decode("utf-32-le", "surrogatepass") or NO_LINE
+                name, called = map(os.fsdecode, payload[second:].split(b"\0"))
+                self._sites[site] = Work(name, file, first, called)
+            case _K.STREAM:
+                context = self._contexts.setdefault(first, len(self._contexts) + 1) if first else 0
+                its_kind = records.STREAM_KINDS[payload[0]]
+                stream = Stream(context, 0 if its_kind == "legacy" else number, its_kind)
+                self._streams[number] = stream
+                self._green.add(stream, second)
+            case _K.KERNEL:
+                size = second * records.PAIR.size
+                parameters = list(records.PAIR.iter_unpack(payload[:size]))
+                self._kernels[first] = TracedKernel(os.fsdecode(payload[size:]), parameters)
+            case _K.CODE:
+                kernel = self._kernels[first]
+                kernel.has_a_wait = modules.has_a_wait(payload, kernel.symbol, second)
+            case _:
+                raise CouldNotCheck(f"the driver gave status {first} for the checksum kernel")
 
-    def _work_of(self, function: DriverFunction, data: CallbackData, stream: Stream | None) -> Work:
-        """The kernel's name and the Python line. On the legacy stream, the C caller too."""
-        work = work_at(data.caller, (function.name in LAUNCHES and data.symbol) or function.name)
-        if not stream or stream.kind != "legacy":
-            return work
-        if work not in self._with_callers:  # walking the C stack is too slow for every launch
-            self._with_callers[work] = work._replace(called=native_stack.entry_point())
-        return self._with_callers[work]
-
-    def _log_work(self, function: DriverFunction, data: CallbackData, call: Call) -> None:
-        """Log work, and around a copy the waits that the copy made the host do."""
-        if "Memcpy" not in function.name:
-            return self._log(call)
-        wait = _host_wait_entries("mark", call.stream, call.thread)
-        if function.name in LINEAR_COPIES and function.name.endswith("Async"):
-            before, after = False, self._is_pageable(data.arguments[0])
-        else:
-            before, after = _copy_waits(function.name, data)
-        for each in (*wait * before, call, *wait * after):
-            self._log(each)
-
-    def _is_pageable(self, address: int) -> bool:
-        return _memory_type(address) == PAGEABLE
-
-    def _host_function(self, function: DriverFunction, data: CallbackData) -> CallSteps:
-        """This is logged before the call, since a thread that it wakes can get ahead of us."""
-        if stream := self.stream(stream_handle(function, data), data.context):
-            self._log(Call("call back", stream))
-        yield from self._work(function, data)
-
-    def _wait(self, function: DriverFunction, data: CallbackData) -> CallSteps:
-        wait = self._begin_wait(function, data)
-        if wait and not (yield).result[0]:
-            self._log(wait)
-
-    def _begin_wait(self, function: DriverFunction, data: CallbackData) -> Call | None:
-        """Log the start of a wait by the host, and return the entry to log when it has succeeded.
-
-        The wait covers the work that is queued now, and not what other threads add meanwhile.
-        """
-        if function.effect == "free" and not _free_waits(function, data):
-            return None
-        if not (stream := self.stream(stream_handle(function, data), data.context)):
-            return None
-        action = "mark" if function.effect == "sync stream" else "mark device"
-        mark, wait = _host_wait_entries(action, stream, self._thread.number)
-        self._log(mark)
-        return wait
-
-    def _event(self, function: DriverFunction, _data: CallbackData) -> CallSteps:
-        assert function.event is not None
-        data = yield
-        if not data.result[0] and (
-            stream := self.stream(stream_handle(function, data), data.context)
-        ):
-            event, thread = data.arguments[function.event], self._thread.number
-            action = (
-                "pool's query"
-                if self._is_pool_query(function, data)
-                else EVENT_ACTIONS[function.effect]
-            )
-            self._log(Call(action, stream, None, event, thread))
-
-    def _is_pool_query(self, _function: DriverFunction, _data: CallbackData) -> bool:
-        return False
-
-    def _begin_capture(self, _function: DriverFunction, _data: CallbackData) -> CallSteps:
-        if not (yield).result[0]:
-            self._captures += 1
-
-    def _end_capture(self, _function: DriverFunction, _data: CallbackData) -> CallSteps:
-        yield
-        self._captures = max(0, self._captures - 1)
-
-    def _destroy_stream(self, function: DriverFunction, data: CallbackData) -> CallSteps:
-        """The handle is forgotten first, since another thread can get it for a new stream."""
-        gone = self._streams.pop(stream_handle(function, data), None)
-        if gone and not (yield).result[0]:
-            self._log(Call("destroy stream", gone))
-
-    def _not_followed(self, function: DriverFunction, _data: CallbackData) -> CallSteps:
-        if not (data := (yield)).result[0]:
-            self._log(Call("not followed", NO_STREAM, work_at(data.caller, function.name)))
-
-
-def stream_handle(function: DriverFunction, data: CallbackData) -> int:
-    """The handle of a call's stream. A null handle becomes LEGACY or PER_THREAD."""
-    if function.stream is None:
-        handle = 0
-    elif function.name == LAUNCH_EX:
-        handle = ctypes.c_uint64.from_address(data.arguments[0] + 8 * function.stream).value
-    else:
-        handle = data.arguments[function.stream]
-    return handle or (PER_THREAD if function.per_thread else LEGACY)
-
-
-@cache
-def _legacy(context: int) -> Stream:
-    return Stream(context, 0, "legacy")
-
-
-@lru_cache
-def _host_wait_entries(mark: CallAction, stream: Stream, thread: int) -> tuple[Call, Call]:
-    """The two entries of a host's wait. Each thread uses a made-up event of its own."""
-    return Call(mark, stream, None, -thread), Call("sync event", stream, None, -thread, thread)
-
-
-def _free_waits(function: DriverFunction, data: CallbackData) -> bool:
-    """cuMemFree waits for the device, unless the memory is stream-ordered. Libraries rely on it."""
-    address = function.name == "cuMemFree" and data.arguments[0]
-    return bool(address) and not driver.is_stream_ordered(address)
-
-
-def _copy_waits(name: str, data: CallbackData) -> tuple[bool, bool]:
-    """Whether the host waits for the work before a copy, and whether for the copy itself.
-
-    See "API synchronization behavior" in CUDA's manuals.
-    """
-    if not (sides := sides_of_a_copy(name, data)):
-        return name == "cuMemcpyHtoA", name == "cuMemcpyAtoH"
-    to, of = sides
-    target = _memory_type(to)
-    if name.endswith("Async"):
-        return False, target == PAGEABLE
-    source = _memory_type(of)
-    is_awaited = target == PAGEABLE or PINNED in (target, source)
-    return source == PAGEABLE and not is_awaited, is_awaited  # it returns once the data is staged
-
-
-def _memory_type(address: int) -> int:
-    return driver.memory_type(address) if address else driver.DEVICE
+    def _decode_another(self, record: RawRecord) -> None:
+        kind, thread, number, site, first, second, payload = record
+        stream, work = self._streams.get(number, NO_STREAM), self._sites.get(site)
+        call = Call("touch", stream, work, 0, thread)
+        match kind:
+            case _K.TOUCH:
+                whole = BufferAccess(first, first, first, first + second, writes=True, step=1)
+                self._log(call._replace(accesses=(whole,)))
+            case _K.HOST_ACCESS:
+                segment = int.from_bytes(payload, "little")
+                byte = BufferAccess(first, segment, first, first + 1, bool(second), 1, True, True)
+                self._log(call._replace(action="host access", accesses=(byte,)))
+            case _K.LAUNCH:
+                self._launches.add(self._kernels[first], self._sites[site], second, payload)
+            case _K.DESTROY_STREAM:
+                self._green.remove(stream)
+                self._log(Call("destroy stream", self._streams.pop(number)))
+            case _K.MARK_GREEN:
+                self._green.record(second, first, call)
+            case _K.WAIT_GREEN:
+                self._green.wait(second, first, call)
+            case _K.WRITE_VALUE:
+                self._flags.write(call, first, second, payload)
+            case _K.WAIT_VALUE:
+                self._flags.wait(call, first, second, payload)
+            case _ if kind in UNCHECKED:
+                self._log(Call(UNCHECKED[kind], NO_STREAM, work))
+            case _:
+                self._graphs.decode(record, call)

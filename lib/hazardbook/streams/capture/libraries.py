@@ -5,10 +5,9 @@ Each function raises CouldNotCheck if what it loads is missing.
 
 import ctypes
 from functools import cache
-from typing import Any
 
 from hazardbook.errors import CouldNotCheck
-from hazardbook.gpu import installed
+from hazardbook.gpu import driver, installed
 from hazardbook.gpu.machine import NO_GPU
 
 HOW_TO_INSTALL = "install hazardbook[trace-cu12] or hazardbook[trace-cu13]"
@@ -24,26 +23,8 @@ def libcuda() -> ctypes.CDLL:
 
 
 @cache
-def bindings() -> Any:
-    """The module `cuda.bindings.driver`.
-
-    It must release the GIL during each call, as it does from version 12.9.1. Otherwise a call could
-    wait for a driver lock whose owner is in our callback, waiting for the GIL.
-    """
-    libcuda()
-    try:
-        from cuda.bindings import driver
-    except ImportError:
-        raise CouldNotCheck(f"cuda-bindings is not installed ({HOW_TO_INSTALL})") from None
-    return driver
-
-
-@cache
 def cupti() -> ctypes.CDLL:
-    """CUPTI, through ctypes.
-
-    cuda.bindings does not cover CUPTI, and cupti-python 13 conflicts with the CUDA 12 packages.
-    """
+    """CUPTI, through ctypes, since cupti-python 13 conflicts with the CUDA 12 packages."""
     missing = CouldNotCheck(f"CUPTI is not installed ({HOW_TO_INSTALL})")
     try:
         from cuda import pathfinder
@@ -55,9 +36,14 @@ def cupti() -> ctypes.CDLL:
         raise missing from None
 
 
+def has_a_gpu() -> bool:
+    """Whether there is one, even if its driver does not start. This initialises the driver."""
+    return bool(driver.ask().gpu or driver.ask().error)
+
+
 def require_gpu_and_cupy() -> None:
     """For `stress` and `poison`, which launch their own kernels through CuPy."""
-    bindings()
+    libcuda()
     if not installed.has_module("cupy"):
         raise CouldNotCheck(
             "CuPy is not installed (install hazardbook with the extra cu12 or cu13)"

@@ -1,96 +1,159 @@
-"""Hooks that report each block that CuPy's or PyTorch's memory pool allocates or frees.
+"""Hooks that tell the recorder of each block that CuPy's or PyTorch's pools allocate or free.
 
 A library is hooked only once the program itself has imported it.
 """
 
+import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from types import CodeType, FrameType
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
-from hazardbook.streams.capture import native_stack, pytorch
+from hazardbook.streams.capture import native, pytorch
+from hazardbook.streams.capture.records import RecordKind
 
-# A listener gets the block's address and size, the caller, and a function for the current stream.
-PoolListener = Callable[
-    [Literal["allocate", "free"], int, int, FrameType | None, Callable[[], int]], None
-]
-# CuPy's hook can be removed only by its own thread, and PyTorch's never. So hooks can outlast a
-# trace, and they report to whoever is in this list.
-listeners: list[PoolListener] = []
+ALLOCATE, FREE = RecordKind.POOL_ALLOCATE.value, RecordKind.POOL_FREE.value
 
 
 class _CupyHookOfThread(threading.local):
-    cupy: Any = None
+    hook: Any = None
 
 
 _hooked = _CupyHookOfThread()
-_torch_hooks: list[pytorch.TorchPoolHook] = []
-POOL_LIBRARIES = ("libc10_cuda", "libtorch_cuda", "pinned_memory")
 
 
 @contextmanager
-def reporting_to(listener: PoolListener) -> Iterator[None]:
-    """Tell the listener of every allocation and free during the block."""
-    attach()
-    for hook in _torch_hooks:
-        hook.begin()
-    listeners.append(listener)
+def hearing_pools(not_understood: Callable[[str], None], filling: bool = False) -> Iterator[None]:
+    """During the block, the recorder hears of the pools. With `filling`, it fills their blocks.
+
+    `not_understood` is given the name of a pool that cannot be heard.
+    """
+    with ExitStack() as undo:
+
+        def hook_cupy() -> None:
+            undo.enter_context(_hearing_cupy(filling))
+
+        def hook_pytorch() -> None:
+            undo.enter_context(pytorch.hearing_pools(_reporter(filling), not_understood, filling))
+
+        undo.enter_context(_once_imported("cupy", hook_cupy))
+        undo.enter_context(_once_imported("torch", hook_pytorch))
+        yield
+
+
+def _reporter(filling: bool) -> pytorch.BlockReporter:
+    """The recorder's `pool_block`. It keeps the GIL, which is faster, unless it waits for fills."""
+    function = native.recorder().pool_block
+    keeping_the_gil = ctypes.PYFUNCTYPE(None, *function.argtypes)
+    return function if filling else ctypes.cast(function, keeping_the_gil)
+
+
+@contextmanager
+def _once_imported(name: str, action: Callable[[], None]) -> Iterator[None]:
+    """Do something now if a module has been imported, or else as soon as it has been."""
+    if sys.modules.get(name):
+        action()
+        yield
+        return
+
+    class Finder:
+        def find_spec(self, wanted: str, path: Sequence[str] | None, target: Any = None) -> Any:
+            if wanted != name:
+                return None
+            others = (each for each in sys.meta_path if not isinstance(each, Finder))
+            specs = (each.find_spec(wanted, path, target) for each in others)
+            spec: ModuleSpec | None = next(filter(None, specs), None)
+            if spec and spec.origin and (loader := spec.loader):
+                execute = loader.exec_module
+
+                def execute_and_act(module: ModuleType) -> None:
+                    execute(module)
+                    if module.__name__ == name and self in sys.meta_path:
+                        action()
+
+                loader.exec_module = execute_and_act  # type: ignore[method-assign]
+            return spec
+
+    sys.meta_path.insert(0, finder := Finder())
     try:
         yield
     finally:
-        listeners.remove(listener)
-        if _hooked.cupy and not listeners:
-            _hooked.cupy.__exit__()
-            _hooked.cupy = None
+        sys.meta_path.remove(finder)
 
 
-def is_calling(caller: FrameType | None) -> bool:
-    """Whether the driver call at hand comes from one of the pools, and not from the program."""
-    return _is_calling_at(caller.f_code, caller.f_lasti) if caller else _is_in_a_pool()
+@contextmanager
+def _hearing_cupy(filling: bool) -> Iterator[None]:
+    """CuPy's hook is for one thread, so each new thread sets its own as it starts.
+
+    Only that thread could remove it again. Once the recorder has stopped, it ignores the hook.
+    """
+    hook, earlier = _cupy_hook(filling), threading.getprofile()
+
+    def on_a_new_thread(*_: object) -> None:
+        sys.setprofile(earlier)
+        _set_hook(hook)
+
+    _set_hook(hook)
+    threading.setprofile(on_a_new_thread)
+    try:
+        with ExitStack() as undo:
+            if not filling:
+                _hear_cupys_pinned_pool(undo)
+            yield
+    finally:
+        threading.setprofile(earlier)
+        _set_hook(None)
 
 
-@lru_cache(1024)  # walking the C stack is slow
-def _is_calling_at(code: CodeType, _instruction: int) -> bool:
-    return code.co_name != "query" and _is_in_a_pool()
+def _set_hook(hook: Any) -> None:
+    if _hooked.hook:
+        _hooked.hook.__exit__()
+    _hooked.hook = hook and hook.__enter__()
 
 
-def _is_in_a_pool() -> bool:
-    return any(library.startswith(POOL_LIBRARIES) for library, _ in native_stack.callers())
-
-
-def attach() -> None:
-    """Hook each library that has been imported by now. CuPy's hook is for this thread alone."""
-    if not _hooked.cupy and hasattr(sys.modules.get("cupy"), "get_default_memory_pool"):
-        _hooked.cupy = _cupy_hook().__enter__()
-    if not _torch_hooks and "torch" in sys.modules and hasattr(sys.modules["torch"], "compile"):
-        _torch_hooks.append(pytorch.TorchPoolHook(lambda: bool(listeners), _notify))
-
-
-def _cupy_hook() -> Any:
+def _cupy_hook(filling: bool) -> Any:
     from cupy.cuda import MemoryHook, get_current_stream
 
-    def stream() -> int:
-        return int(get_current_stream().ptr)
+    report, recorder = _reporter(filling), native.recorder()
 
     class CupyPoolHook(MemoryHook):  # type: ignore[misc]
         name = "hazardbook.streams"
 
         def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            for listener in listeners if mem_ptr else ():
-                listener("allocate", mem_ptr, mem_size, sys._getframe().f_back, stream)
+            if mem_ptr:
+                report(ALLOCATE, mem_ptr, mem_size, get_current_stream().ptr if filling else 0)
 
         def free_preprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            for listener in listeners if mem_ptr else ():
-                listener("free", mem_ptr, mem_size, sys._getframe().f_back, stream)
+            report(FREE, mem_ptr, mem_size, 0)
+
+        def alloc_preprocess(self, **_: int) -> None:
+            recorder.set_in_cupys_pool(True)
+
+        def alloc_postprocess(self, **_: int) -> None:
+            recorder.set_in_cupys_pool(False)
 
     return CupyPoolHook()
 
 
-def _notify(
-    action: Literal["allocate", "free"], address: int, size: int, stream: Callable[[], int]
-) -> None:
-    for listener in listeners if address else ():
-        listener(action, address, size, sys._getframe(), stream)
+def _hear_cupys_pinned_pool(undo: ExitStack) -> None:
+    """That pool has no hook. But it makes an object of this class for each block that it lends."""
+    from cupy.cuda.pinned_memory import PooledPinnedMemory
+
+    report, make, free = _reporter(False), PooledPinnedMemory.__init__, PooledPinnedMemory.free
+
+    def make_and_report(block: Any, *given: Any) -> None:
+        make(block, *given)
+        report(ALLOCATE, block.ptr, block.size, 0)
+
+    def report_and_free(block: Any) -> None:
+        if block.ptr:
+            report(FREE, block.ptr, block.size, 0)
+        free(block)
+
+    methods = {"__init__": make_and_report, "free": report_and_free, "__del__": report_and_free}
+    for name, method in methods.items():
+        undo.callback(setattr, PooledPinnedMemory, name, getattr(PooledPinnedMemory, name))
+        setattr(PooledPinnedMemory, name, method)

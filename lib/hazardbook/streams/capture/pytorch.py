@@ -1,104 +1,188 @@
-"""The hook into PyTorch's memory pool.
+"""Hearing of the blocks of PyTorch's memory pools, through PyTorch's own Python interfaces.
 
-PyTorch's callbacks give only a block's address. Its size is worked out from how much the pool's
-count of allocated bytes has grown.
+The callbacks are those of its CUDA sanitizer, and give only a block's address. The block's size is
+how much the pool's statistics have grown. If other threads allocated meanwhile, the size is read
+from a snapshot of the pool, which is slower.
 """
 
 import ctypes
+import gc
+import re
+import sys
 import threading
-from collections.abc import Callable
-from functools import cache, partial
-from types import FrameType
-from typing import Literal
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, wraps
+from typing import Any
 
-POOL = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
-# This is the only allocator class whose methods are exported. Its table of virtual methods shows
-# in which slot any allocator has getDeviceStats.
-PLUGGABLE = "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
-TABLE_HEAD, MOST_METHODS = 16, 128
-BLOCKS, BYTES = 2, 50  # the words of DeviceStats that count all that was ever allocated
-_PointerArray = ctypes.POINTER(ctypes.c_void_p)
+from hazardbook.streams.capture import native
+from hazardbook.streams.capture.records import RecordKind
+
+BlockReporter = Callable[[int, int, int, int], object]  # a RecordKind, address, size and stream
+UNDERSTOOD = (2, 4), (3, 0)  # the first version with these callbacks, and the next major version
+# With "cudaMallocAsync" the driver's own calls say everything.
+UNDERSTOOD_BACKENDS = ("native", "cudaMallocAsync")
+CHANGED_INTERFACE = (AttributeError, ImportError, KeyError, TypeError)
+_listening: list["_DevicePool"] = []  # PyTorch offers no way to remove a callback
 
 
-class _DeviceStats(ctypes.Structure):
-    _fields_ = (("words", ctypes.c_int64 * 1024),)  # with room to grow
+@contextmanager
+def hearing_pools(
+    report: BlockReporter, not_understood: Callable[[str], None], filling: bool
+) -> Iterator[None]:
+    """Report PyTorch's blocks during the block. PyTorch must have been imported."""
+    torch = sys.modules["torch"]
+    if not torch.version.cuda:
+        yield
+        return
+    pool = _DevicePool(
+        torch, report, lambda: not_understood(f"PyTorch {torch.__version__}"), filling
+    )
+    with pool.listening(), _hearing_pinned_frees(torch, report):
+        yield
+    backend = torch.cuda.is_initialized() and torch.cuda.get_allocator_backend()
+    if backend and backend not in UNDERSTOOD_BACKENDS:
+        not_understood(f"PyTorch with a {backend} allocator")
 
 
-class TorchPoolHook:
-    """Reports PyTorch's allocations and frees. PyTorch offers no way to remove it again."""
+def blocks_of_the_pool(torch: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each block of PyTorch's own pool of device memory, in use or not, after its segment."""
+    if torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "native":
+        for segment in torch.cuda.memory_snapshot():
+            yield from ((segment, block) for block in segment["blocks"])
+
+
+class _DevicePool:
+    """Works out the size of each block of device memory, and reports the block."""
 
     def __init__(
-        self,
-        is_wanted: Callable[[], bool],
-        notify: Callable[[Literal["allocate", "free"], int, int, Callable[[], int]], None],
+        self, torch: Any, report: BlockReporter, not_understood: Callable[[], None], filling: bool
     ) -> None:
-        import torch
-        from torch.cuda import _gpu_trace
+        self._torch, self._report, self._filling = torch, report, filling
+        self._not_understood, self._lock = not_understood, threading.RLock()
+        self._sizes: dict[int, int] = {}  # of the blocks that are in use
+        self._totals: dict[int, tuple[int, int]] = {}  # each device's blocks and bytes so far
+        # Blocks that are in the totals, though their own callbacks have yet to come.
+        self._unheard: set[int] = set()
 
-        self._cuda, self._is_wanted, self._notify = torch.cuda, is_wanted, notify
-        self._library, self._lock, self._counts = torch._C.__file__, threading.RLock(), (0, 0)
-        self._in_doubt: int | None = None  # a thread whose count included other threads' blocks
-        self._sizes: dict[int, int] = {}
-        _gpu_trace.register_callback_for_memory_allocation(self._allocated)
-        _gpu_trace.register_callback_for_memory_deallocation(self._freed)
-        torch._C._activate_gpu_trace()
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        version = tuple(map(int, re.findall(r"\d+", self._torch.__version__)[:2]))
+        _listening.append(self)
+        try:
+            if UNDERSTOOD[0] <= version < UNDERSTOOD[1]:
+                self._begin()
+            else:
+                self._give_up()
+            yield
+        finally:
+            _listening.clear()
 
-    def begin(self) -> None:
-        """Start counting afresh, since blocks were not counted while nobody listened."""
-        self._count()
-        self._in_doubt = None
+    def _begin(self) -> None:
+        try:
+            _register_callbacks()
+            self._sizes = self._snapshot()
+        except CHANGED_INTERFACE:
+            self._give_up()
+        for address, size in self._sizes.items():
+            self._report(RecordKind.POOL_HOLDS, address, size, 0)
 
-    def _count(self) -> int:
-        """The size of the newest block, or 0 if others were allocated since the last count."""
-        if not self._cuda.is_initialized() or self._cuda.get_allocator_backend() != "native":
+    def _give_up(self) -> None:
+        _listening.clear()
+        self._not_understood()
+
+    def allocated(self, address: int) -> None:
+        cuda = self._torch.cuda
+        try:
+            if cuda.get_allocator_backend() != "native":
+                return
+            with self._lock:
+                size = self._sizes[address] = self._size_of(address)
+            stream = cuda.current_stream().cuda_stream if self._filling else 0
+        except CHANGED_INTERFACE:
+            return self._give_up()
+        self._report(RecordKind.POOL_ALLOCATE, address, size, stream)
+
+    def freed(self, address: int) -> None:
+        self._unheard.discard(address)
+        if (size := self._sizes.pop(address, None)) is not None:
+            self._report(RecordKind.POOL_FREE, address, size, 0)
+
+    def _size_of(self, address: int) -> int:
+        """It is 0 if the pool does not have the block, as when caching is turned off."""
+        cuda = self._torch.cuda
+        if not cuda.is_initialized():
             return 0
-        if not (ask := _statistics(self._library)):
-            return 0
-        with self._lock:
-            words, (blocks, size) = ask(self._cuda.current_device()).words, self._counts
-            self._counts, thread = (words[BLOCKS], words[BYTES]), threading.get_ident()
-            is_sure = words[BLOCKS] == blocks + 1 and self._in_doubt in (None, thread)
-            self._in_doubt = None if is_sure else thread
-        return int(words[BYTES] - size) * is_sure
+        statistics = cuda.memory_stats_as_nested_dict(device := cuda.current_device())
+        blocks, size = (
+            statistics[key]["all"]["allocated"] for key in ("allocation", "allocated_bytes")
+        )
+        before, self._totals[device] = self._totals.get(device), (blocks, size)
+        if before and blocks == before[0] + 1 and address not in self._unheard:
+            return int(size - before[1])
+        in_use = self._snapshot()
+        self._unheard = in_use.keys() - self._sizes.keys() - {address}
+        return in_use.get(address, 0)
 
-    def _allocated(self, address: int) -> None:
-        if self._is_wanted():
-            size = self._sizes[address] = self._count()
-            self._notify("allocate", address, size, self._stream)
-
-    def _freed(self, address: int) -> None:
-        self._notify("free", address, self._sizes.pop(address, 0), self._stream)
-
-    def _stream(self) -> int:
-        return int(self._cuda.current_stream().cuda_stream)
-
-
-def is_compiling(frame: FrameType | None) -> bool:
-    """Whether torch.compile is making this call.
-
-    It frees the memory that its graphs use, and itself makes sure that nothing else gets it.
-    """
-    while frame and frame.f_globals.get("__name__") != "torch._inductor.cudagraph_trees":
-        frame = frame.f_back
-    return bool(frame)
+    def _snapshot(self) -> dict[int, int]:
+        blocks = (block for _, block in blocks_of_the_pool(self._torch))
+        return {b["address"]: b["size"] for b in blocks if b["state"] == "active_allocated"}
 
 
 @cache
-def _statistics(path: str) -> Callable[[int], _DeviceStats] | None:
-    """The pool's getDeviceStats, called without the GIL.
+def _register_callbacks() -> None:
+    import torch
+    from torch.cuda import _gpu_trace
 
-    torch.cuda.memory_stats keeps the GIL as it waits for the pool's lock. That is a deadlock if
-    another thread has the lock and is calling the driver, since our callback needs the GIL.
+    def allocated(address: int) -> None:
+        for pool in _listening:
+            pool.allocated(address)
+
+    def freed(address: int) -> None:
+        for pool in _listening:
+            pool.freed(address)
+
+    _gpu_trace.register_callback_for_memory_allocation(allocated)
+    _gpu_trace.register_callback_for_memory_deallocation(freed)
+    torch._C._activate_gpu_trace()
+
+
+@contextmanager
+def _hearing_pinned_frees(torch: Any, report: BlockReporter) -> Iterator[None]:
+    """The pool of pinned memory has no callbacks. But only the blocks that a graph uses matter.
+
+    So as a capture ends we find the tensors that own those, and ask to hear when each is freed.
     """
-    library, word = ctypes.CDLL(path), ctypes.c_void_p
+    capture_end = torch.cuda.CUDAGraph.capture_end
+
+    @wraps(capture_end)
+    def end_and_find_owners(graph: Any) -> None:
+        capture_end(graph)
+        for storage in _storages_holding(torch, _captured_pinned()):
+            block = RecordKind.POOL_FREE, storage.data_ptr(), storage.nbytes(), 0
+            weakref.finalize(storage, report, *block).atexit = False
+
+    torch.cuda.CUDAGraph.capture_end = end_and_find_owners
     try:
-        pool = word.in_dll(library, POOL)
-        table = ctypes.addressof(word.in_dll(library, f"_ZTV{PLUGGABLE}E")) + TABLE_HEAD
-        method = ctypes.addressof(word.in_dll(library, f"_Z{PLUGGABLE}14getDeviceStatsEa"))
-        slot = next(
-            n for n in range(MOST_METHODS) if ctypes.cast(table, _PointerArray)[n] == method
-        )
-    except (ValueError, StopIteration):
-        return None
-    own_table = ctypes.cast(pool, ctypes.POINTER(_PointerArray))[0]
-    return partial(ctypes.CFUNCTYPE(_DeviceStats, word, ctypes.c_int8)(own_table[slot]), pool)
+        yield
+    finally:
+        torch.cuda.CUDAGraph.capture_end = capture_end
+
+
+def _captured_pinned() -> set[int]:
+    addresses, buffer = set(), (ctypes.c_uint64 * 256)()
+    while count := native.recorder().take_captured_pinned(buffer, len(buffer)):
+        addresses.update(buffer[:count])
+    return addresses
+
+
+def _storages_holding(torch: Any, addresses: set[int]) -> list[Any]:
+    found, plain = {}, (torch.Tensor, torch.nn.Parameter)
+    for tensor in gc.get_objects() if addresses else ():
+        if type(tensor) in plain and tensor.is_cpu:
+            with suppress(RuntimeError):  # a sparse tensor, say, has no storage
+                start, size = (storage := tensor.untyped_storage()).data_ptr(), storage.nbytes()
+                if any(0 <= address - start < size for address in addresses):
+                    found[start] = storage
+    return list(found.values())

@@ -1,21 +1,33 @@
-"""Starting and stopping capture."""
+"""Starting and stopping the capture of one process for a trace."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
-from hazardbook.streams.capture import cupti, pools
-from hazardbook.streams.capture.decode import CallDecoder
-from hazardbook.streams.capture.decode_data import DataDecoder
-from hazardbook.streams.events import Call
+from hazardbook.streams.capture import native, pools
+from hazardbook.streams.capture.native import RecorderMode
+from hazardbook.streams.capture.records import RecordKind
+
+
+class CaptureOptions(NamedTuple):
+    """What every process of a trace is told."""
+
+    folder: str  # each process writes its log here
+    data: bool
+    launches: bool
 
 
 @contextmanager
-def logging_calls(log: Callable[[Call], None], data: bool) -> Iterator[None]:
-    """Give `log` every call during the block, on the thread that made the call."""
-    if not data:
-        with cupti.subscribed(CallDecoder(log).select):
-            yield
-        return
-    decoder = DataDecoder(log)
-    with cupti.subscribed(decoder.select), pools.reporting_to(decoder.on_pool_block):
+def capturing(options: CaptureOptions) -> Iterator[None]:
+    """Record this process during the block. A child that it forks is recorded too."""
+
+    def not_understood(pool: str) -> None:
+        native.recorder().note_unchecked(RecordKind.UNKNOWN_POOL, os.fsencode(pool))
+
+    mode = RecorderMode.DATA if options.data else RecorderMode.ORDER
+    with (
+        native.recording(mode, options.folder, options.launches),
+        pools.hearing_pools(not_understood) if options.data else nullcontext(),
+    ):
         yield

@@ -4,22 +4,15 @@ import ctypes
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hazardbook.errors import CouldNotCheck
-from hazardbook.streams.capture import libraries
+from hazardbook.streams.capture import libraries, native
 
 CONCURRENT_KERNEL = 10
-BUFFER_BYTES = 8 << 20
 # The start, end, stream and name of a CUpti_ActivityKernel, which lie there since version 4.
 RECORD = struct.Struct("16xQQ16xI52xP")
-
-_SizePointer = ctypes.POINTER(ctypes.c_size_t)
-_RequestBuffer = ctypes.CFUNCTYPE(None, _SizePointer, _SizePointer, _SizePointer)
-_CompleteBuffer = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 5)
 NO_DRIVER_YET, NO_CONTEXT = 3, 201  # statuses of a program that has not used the GPU
-_callbacks: list[object] = []  # CUPTI keeps pointers to these
-_buffers: dict[int, object] = {}  # the buffers that CUPTI is filling, by address
 
 
 class KernelInterval(NamedTuple):
@@ -34,23 +27,9 @@ class KernelInterval(NamedTuple):
 @contextmanager
 def timeline() -> Iterator[list[KernelInterval]]:
     """Gives a list that, once the block has ended, has the block's kernels in order of starting."""
-    cupti, cuda = libraries.cupti(), libraries.bindings()
+    cuda, cupti, recorder = libraries.libcuda(), libraries.cupti(), native.recorder()
     kernels: list[KernelInterval] = []
-
-    def request(address: Any, size: Any, most_records: Any) -> None:
-        buffer = ctypes.create_string_buffer(BUFFER_BYTES)
-        address[0], size[0], most_records[0] = ctypes.addressof(buffer), BUFFER_BYTES, 0
-        _buffers[address[0]] = buffer
-
-    def complete(_context: int, _stream: int, address: int, _size: int, filled: int) -> None:
-        record = ctypes.c_void_p()
-        buffer = ctypes.c_void_p(address), ctypes.c_size_t(filled)
-        while cupti.cuptiActivityGetNextRecord(*buffer, ctypes.byref(record)) == 0:
-            start, end, stream, name = RECORD.unpack(ctypes.string_at(record, RECORD.size))
-            kernels.append(KernelInterval(start, end, stream, ctypes.string_at(name).decode()))
-        del _buffers[address]
-
-    _callbacks.extend(callbacks := (_RequestBuffer(request), _CompleteBuffer(complete)))
+    callbacks = recorder.request_buffer, recorder.complete_buffer
     if cupti.cuptiActivityRegisterCallbacks(*callbacks) or cupti.cuptiActivityEnable(
         CONCURRENT_KERNEL
     ):
@@ -58,9 +37,23 @@ def timeline() -> Iterator[list[KernelInterval]]:
     try:
         yield kernels
     finally:
-        status = int(cuda.cuCtxSynchronize()[0])
+        status = cuda.cuCtxSynchronize()
         cupti.cuptiActivityFlushAll(1)
         cupti.cuptiActivityDisable(CONCURRENT_KERNEL)
-        kernels.sort()
+        kernels += sorted(_recorded_kernels())
     if status not in (0, NO_DRIVER_YET, NO_CONTEXT):
         raise CouldNotCheck(f"the GPU gave status {status}, so kernels may be missing")
+
+
+def _recorded_kernels() -> Iterator[KernelInterval]:
+    """Read and free the buffers that CUPTI has filled."""
+    recorder, ends = native.recorder(), (ctypes.c_size_t * 2)()
+    while recorder.take_buffer(ends):
+        buffer, filled = ctypes.c_void_p(ends[0]), ctypes.c_size_t(ends[1] - ends[0])
+        record = ctypes.c_void_p()
+        while not libraries.cupti().cuptiActivityGetNextRecord(
+            buffer, filled, ctypes.byref(record)
+        ):
+            start, end, stream, name = RECORD.unpack(ctypes.string_at(record, RECORD.size))
+            yield KernelInterval(start, end, stream, ctypes.string_at(name).decode())
+        recorder.free_buffer(buffer)

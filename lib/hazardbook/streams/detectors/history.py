@@ -1,7 +1,7 @@
 """The accesses that one stream has made to one allocation, kept in bounded memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 from hazardbook.streams.events import BufferAccess, Work
@@ -65,5 +65,6 @@ class StreamHistory:
         old = self._merged.pop(key, recorded).access
         start, end = min(old.start, new.start), max(old.end, new.end)
         sampled = old.sampled or new.sampled
-        both = new._replace(start=start, end=end, step=0, touches_pointer=False, sampled=sampled)
-        self._merged[key] = replace(recorded, access=both)
+        how = new.writes, 0, False, new.on_the_host, new.indexed, sampled  # no step, and no pointer
+        both = BufferAccess(new.pointer, new.segment, start, end, *how)
+        self._merged[key] = RecordedAccess(both, recorded.work, recorded.position, recorded.time)

@@ -39,17 +39,11 @@ class _LegacyStreamState:
 
 
 class LegacyStreamDetector:
-    """Collects the lines that put such work on the legacy stream."""
+    """Notes in `lines` each line that puts work on the legacy stream, and what it may race with."""
 
-    def __init__(self, order: StreamOrder) -> None:
-        self._order = order
+    def __init__(self, order: StreamOrder, lines: dict[tuple[str, int], LegacyStreamUse]) -> None:
+        self._order, self._lines = order, lines
         self._contexts: defaultdict[int, _LegacyStreamState] = defaultdict(_LegacyStreamState)
-        self._lines: dict[tuple[str, int], LegacyStreamUse] = {}
-
-    @property
-    def findings(self) -> list[LegacyStreamUse]:
-        lines = self._lines.values()
-        return [line for line in lines if line.may_overtake or line.may_be_overtaken_by]
 
     def add(self, stream: Stream, work: Work) -> None:
         if stream.kind == "legacy":

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
-from hazardbook.streams.events import Call, Work
+from hazardbook.streams.events import Call, CallAction, Work
 
 # These calls can add order, but change no data. Missing one can give a false report of a race,
 # and cannot hide a race. Every other call that is not followed is taken to be able to.
 ONLY_ORDERS = re.compile(
-    r"cuStream(WaitValue|AttachMem)|cu(Signal|Wait)ExternalSemaphores|cuGraphics(Map|Unmap)"
+    r"cuStreamAttachMem|cu(Signal|Wait)ExternalSemaphores|cuGraphics(Map|Unmap)"
 )
 
 
@@ -24,8 +24,25 @@ class UncheckedReason(StrEnum):
         "the kernel may start before the previous one ends, "
         "and its code could not be searched for a wait"
     )
-    GRAPH = "the graph was not captured from a stream during the trace, or was changed afterwards"
+    GRAPH = (
+        "the graph was instantiated before the trace began, "
+        "or has a node or an update of a kind that the tracer does not read"
+    )
     CALL = "the tracer does not know which memory this driver call uses"
+    HOST = "this GPU shares the host's page tables, so the host's use of memory cannot be watched"
+    POOL = "this memory pool is not understood, so its blocks are not known"
+    PROCESS = "this child process could not be traced"
+
+
+# The reason for each action, and the name under which it is counted if that is not the work's.
+REASONS: dict[CallAction, tuple[UncheckedReason, str]] = {
+    "not followed": (UncheckedReason.CALL, ""),
+    "unread parameters": (UncheckedReason.PARAMETERS, "a launch whose parameters were not read"),
+    "unread code": (UncheckedReason.CODE, "overlap by a kernel whose code was not seen"),
+    "unwatched": (UncheckedReason.HOST, "the host's use of pinned memory"),
+    "unknown pool": (UncheckedReason.POOL, "a memory pool"),
+    "untraced process": (UncheckedReason.PROCESS, "a child process"),
+}
 
 
 @dataclass
@@ -50,13 +67,9 @@ class UncheckedDetector:
         return list(self._found.values())
 
     def add(self, call: Call, work: Work) -> None:
-        if call.action == "unread parameters":
-            name, reason = "a launch whose parameters were not read", UncheckedReason.PARAMETERS
-        elif call.action == "unread code":
-            name, reason = "overlap by a kernel whose code was not seen", UncheckedReason.CODE
-        else:
-            name = work.name
-            reason = UncheckedReason.GRAPH if name == "cuGraphLaunch" else UncheckedReason.CALL
+        reason, name = REASONS[call.action]
+        if (name := name or work.name) == "cuGraphLaunch":
+            reason = UncheckedReason.GRAPH
         self.not_followed[name] += 1
         if not ONLY_ORDERS.match(name):
             self._found.setdefault((work, reason), UncheckedWork(work, reason)).count += 1

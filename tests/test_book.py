@@ -30,6 +30,15 @@ from hazardbook.runs.parameters import defaults
 pytestmark = MARKS
 CASES = pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 DOCS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The README's limits name these. Take a case out when an H100 has measured it again.
+STALE_ON_THE_H100 = {
+    "streams",
+    "fft-plan",
+    "graph-replay",
+    "layernorm",
+    "stale-shared",
+    "dependent-launch",
+}
 # What each chapter's first screen leaves to the reader.
 AROUND_THE_FIX = {
     "barrier": "__global__ void k(int* row, int nall) { constexpr int BLOCK = 256;\n%s\n}",
@@ -106,11 +115,9 @@ def test_the_published_chapter_is_of_todays_text_and_verdicts(reported, case):
     assert published.judged() == chapter_in(reported, case).judged()
 
 
-def test_no_record_is_stale_or_missing_and_no_id_shows(pages):
+def test_no_replayed_record_is_stale_or_missing_and_no_id_shows(pages):
     for page in pages.values():
-        assert not re.search(
-            r" \(stale\)|Stale: the k|never recorded|no rows to show", visible(page)
-        )
+        assert not re.search(r"Stale: the k|never recorded|no rows to show", visible(page))
         assert not re.search(r"h100-80gb|no-gpu|[a-z]-[a-z]+:[a-z]|\bnan\b", visible(page))
 
 
@@ -212,7 +219,9 @@ def test_every_link_in_the_reports_leads_somewhere(pages):
 
 @pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
 def test_every_link_in_the_docs_leads_somewhere(doc):
-    prose = re.sub(r"(?s)```.*?```", "", doc.read_text())  # a launch, f[1, 8](x), is no link
+    prose = re.sub(
+        r"(?s)```.*?```|`\w+\[[^`]*\)`", "", doc.read_text()
+    )  # a launch, f[1, 8](x), is no link
     for page, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
         target = doc.parent / page if page else doc
         assert target.exists(), page
@@ -302,7 +311,14 @@ def test_the_notebooks_have_one_shape(case):
 def test_both_cards_have_tested_every_claim(reported, case, machine):
     for claim in chapter_in(reported, case).judged():
         assert claim.on(machine).verdict != "untested", claim.text
-        assert not any(judgement.stale for judgement in claim.machines.values())
+
+
+@CASES
+def test_only_the_records_that_the_readme_names_are_stale(reported, case):
+    claims = chapter_in(reported, case).judged()
+    stale = {name for claim in claims for name, each in claim.machines.items() if each.stale}
+    cards = {name.partition("@")[0] for name in stale}
+    assert cards == ({"h100-80gb-hbm3"} if case.name in STALE_ON_THE_H100 else set())
 
 
 def test_a_run_with_no_gpu_writes_only_what_git_ignores(tmp_path, monkeypatch):

@@ -273,6 +273,8 @@ def test_ctrl_c_prints_the_findings_so_far(tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        # A test run that a script put in the background would pass on that it ignores Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         assert child.stderr.readline() == "go\n"
         child.send_signal(signal.SIGINT)

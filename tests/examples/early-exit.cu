@@ -5,6 +5,17 @@ for (;;) {
   if (job >= n) return;
   x[job] = 1;
 }
+// note: threads return when a queue runs out, and skip some of its jobs
+for (;;) {
+  SYNC; if (t == 0) s[0] = atomicAdd(y, 128);
+  SYNC; int job = s[0] + t;
+  if (job >= n) return;
+  int v = x[job];
+  if (v < 0) continue;
+  x[job] = v / n;
+  if (v % n == 3) continue;
+  x[job + n] = n / v;
+}
 // note: some threads leave, no bounds
 if (OR(t, blockIdx.x) >= n) return; x[t] = 1; SYNC; y[t] = x[0];
 // note: whole warps leave, no bounds

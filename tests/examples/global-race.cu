@@ -25,6 +25,9 @@ int* row = x + (size_t)n * y[0]; int v = row[t + 1]; FIX(SYNC;) row[t] = v;
 // error: a word that only one of its writers locks
 if (t == 0) { while (atomicCAS(y, 0, 1)) {} __threadfence(); *x = 1; __threadfence(); atomicExch(y, 0); }
 else if (t == 32) x[OR(0, 1)] = 2;
+// error: a volatile word that only one of its writers locks
+if (t == 0) { while (atomicCAS(y, 0, 1)) {} __threadfence(); *flag = 1; __threadfence(); atomicExch(y, 0); }
+else if (t == 32) flag[OR(0, 1)] = 2;
 // error: a volatile store beside an atomic
 if (t == 0) atomicAdd((int*)flag, n); else if (t == 32) OR(*flag = 2, atomicAdd((int*)flag, 2));
 // warning: a histogram in global memory

@@ -159,7 +159,9 @@ def _runs_out_of_work(branch: Node) -> bool:
     No compiler can count such a loop's passes ahead, so the lanes that stay are never sent to
     different copies of its barrier.
     """
-    loop = branch.block.loops[0] if branch.block.loops else None
+    # Each `continue` can make a loop of its own with the same header. The widest is the source's.
+    loops = branch.block.loops
+    loop = next((each for each in reversed(loops) if each.header is loops[0].header), None)
     if not loop or loop.exits != [branch.block]:
         return False
     reads = [n for n in ingredients([branch]) if n.op == "load" and n.block in loop.blocks]

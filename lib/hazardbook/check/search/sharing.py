@@ -106,7 +106,9 @@ class GlobalSharing:
             and (n.access.strong or not self._flags.isdisjoint(self.arrays.get(n, ())))
         )
         signals = [*writes, *filter(_joins_blocks, self._code.effects)]
-        return {*signals, *preceding(signals)}
+        # A volatile store may be a flag for what comes before it, but nothing hands it over itself.
+        ordered = (n for n in signals if n not in self.arrays or not self._is_plain(n))
+        return {*ordered, *preceding(signals)}
 
     def _decides(self, read: Node) -> bool:
         values = reachable([read], lambda node: (n for n in node.users if n.op not in MEMORY))

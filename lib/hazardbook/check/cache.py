@@ -8,6 +8,8 @@ from typing import Any
 
 from hazardbook.gpu import cache, installed
 
+PARTS = "check", "cpu", "emulator", "ir", "reproducers"  # the packages whose results are kept
+
 
 class CheckCache:
     """Python objects in the package's cache on disk. When it is disabled, it holds nothing."""
@@ -39,8 +41,6 @@ def checker() -> tuple[object, ...]:
 def own_code() -> bytes:
     """A hash of the checker's source."""
     package = Path(__file__).parents[1]
-    files = [
-        file for part in ("check", "emulator", "ir") for file in package.glob(f"{part}/**/*.py")
-    ]
+    files = [file for part in PARTS for file in package.glob(f"{part}/**/*.py")]
     files = sorted([*files, package / "launches.py", package / "symbols.py"])
     return hashlib.sha256(b"".join(map(digest, files))).digest()

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from hazardbook.check.names import template
-from hazardbook.ir.instructions import Place
+from hazardbook.check.usage import Usage
+from hazardbook.ir.instructions import Place, Shape
+from hazardbook.launches import KnownLaunch
 
 ValueOrigin = Literal["read", "stated", "recorded", "required", "launch bounds", "made up"]
 Severity = Literal["error", "warning", "note"]
@@ -41,6 +43,29 @@ class ShownLaunch:
     place: str = ""  # where the program makes it, if it was read or recorded
 
 
+class LaunchLead(NamedTuple):
+    """A trial launch of the search, as a start for a whole launch that shows the same fault."""
+
+    known: KnownLaunch
+    block: Shape
+    grid: Shape
+    position: Shape  # of the block that was run
+    size: int  # the value of the integers that nothing else says anything about
+    # The bytes of the arguments that it used, each by its parameter's index and its offset in that.
+    arguments: tuple[tuple[tuple[int, int], bytes], ...]
+    # The bits that it loaded to turn a branch, by the place of the pointer or the variable's name.
+    fills: tuple[tuple[tuple[int, int] | str, int], ...]
+
+
+class KernelBuildId(NamedTuple):
+    """The build of a kernel in which a finding was made."""
+
+    source: str  # the name of the file that was read
+    arch: str
+    symbol: str
+    usage: Usage
+
+
 @dataclass(frozen=True)
 class Finding:
     """One bug, or one suspicious piece of code, that a rule found in one kernel.
@@ -58,6 +83,13 @@ class Finding:
     code: str = ""  # the text of the line, if the file could be read
     launch: ShownLaunch | None = field(default=None, compare=False)  # if a launch showed it
     launched: bool | None = field(default=None, compare=False)  # whether the program launches it
+    # For a race that the emulator has seen: whether the output changed when the two accesses were
+    # put in each order, which is None if that is not known, and a sentence that says so.
+    changes_result: bool | None = field(default=None, compare=False)
+    effect: str = field(default="", compare=False)
+    # For an error of the command `check`: a command that shows it, or else why there is none.
+    reproduction: str = field(default="", compare=False)
+    not_reproduced: str = field(default="", compare=False)
     # What a baseline recognises it by: a hash for each occurrence that this finding stands for.
     fingerprints: tuple[str, ...] = field(default=(), repr=False)
     # The instruction that is reported, and then the second instruction if the bug is between two.
@@ -68,6 +100,11 @@ class Finding:
     # The sites of another finding whose fingerprint this one shares, if it shares one. An entry of
     # a baseline then accepts both.
     known_by: tuple[CodeSite, ...] = field(default=(), compare=False, repr=False, metadata=INTERNAL)
+    # What the search for its reproduction starts from.
+    lead: LaunchLead | None = field(default=None, compare=False, repr=False, metadata=INTERNAL)
+    found_in: KernelBuildId | None = field(
+        default=None, compare=False, repr=False, metadata=INTERNAL
+    )
     # Before Volta the threads of a warp run in step, and so some races cannot happen.
     needs_volta: bool = field(default=False, compare=False, repr=False, metadata=INTERNAL)
     # Whether so much working code gets this warning that a report shows only the first few.
@@ -130,7 +167,11 @@ class FileRead:
 
 
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+    """By severity. Races that changed a result come first, and those that changed none last."""
+    return sorted(
+        findings,
+        key=lambda f: (SEVERITIES.index(f.severity), (True, None, False).index(f.changes_result)),
+    )
 
 
 def any_launched(answers: Iterable[bool | None]) -> bool | None:

@@ -16,6 +16,7 @@ from hazardbook.check.findings import (
     FailedFile,
     FileRead,
     Finding,
+    KernelBuildId,
     SkippedKernel,
     Unjudged,
     any_launched,
@@ -182,7 +183,10 @@ class ResultBuilder:
                 if isinstance(outcome := verdicts.outcome(kernel), Verdict):
                     in_step = arch in before_volta
                     possible = (f for f in outcome.findings if not (in_step and f.needs_volta))
-                    findings.append([replace(f, launched=kernel.launched) for f in possible])
+                    build = KernelBuildId(source.name, arch, kernel.symbol, kernel.key.usage)
+                    findings.append(
+                        [replace(f, launched=kernel.launched, found_in=build) for f in possible]
+                    )
                     unjudged += outcome.unjudged
                 elif isinstance(outcome, NotUnderstood):
                     reasons.append(str(outcome))

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -69,14 +70,29 @@ def check(
 
 def run(targets: Sequence[Any], settings: CheckSettings, signature: Any = None) -> Result:
     """Like `check`, but a file that cannot be read is always listed in the result."""
-    builder, verdicts = ResultBuilder(settings), VerdictStore(settings, CheckCache(settings.cache))
+    with checked(targets, settings, signature) as (result, _):
+        return result
+
+
+@contextmanager
+def checked(
+    targets: Sequence[Any], settings: CheckSettings, signature: Any = None
+) -> Iterator[tuple[Result, list[Source]]]:
+    """The result and the files that were read, whose code stays on disk until the block ends."""
     with tempfile.TemporaryDirectory(prefix="hazardbook-") as scratch:
-        context = ReadContext(settings, Path(scratch), verdicts.recall)
-        by_target = read_targets(targets, context, signature)
-        sources = list({id(source): source for those in by_target for source in those}.values())
-        excluded = {source.name for source in sources if settings.excludes_file(source.name)}
-        sources = [source for source in sources if source.name not in excluded]
-        verdicts.judge(sources)
+        yield _check(targets, settings, signature, Path(scratch))
+
+
+def _check(
+    targets: Sequence[Any], settings: CheckSettings, signature: Any, scratch: Path
+) -> tuple[Result, list[Source]]:
+    builder, verdicts = ResultBuilder(settings), VerdictStore(settings, CheckCache(settings.cache))
+    context = ReadContext(settings, scratch, verdicts.recall)
+    by_target = read_targets(targets, context, signature)
+    sources = list({id(source): source for those in by_target for source in those}.values())
+    excluded = {source.name for source in sources if settings.excludes_file(source.name)}
+    sources = [source for source in sources if source.name not in excluded]
+    verdicts.judge(sources)
     with_kernels = {s.name for s in sources if builder.add_source(s, verdicts) or s.defined}
     _add_uninstantiated(builder, sources, settings)
     explained = with_kernels | excluded | builder.failed_files()
@@ -90,7 +106,7 @@ def run(targets: Sequence[Any], settings: CheckSettings, signature: Any = None) 
     result = builder.build()
     result.notices += context.notices + verdicts.usages.notices()
     result.excluded_files = len(excluded)
-    return result
+    return result, sources
 
 
 def _add_uninstantiated(

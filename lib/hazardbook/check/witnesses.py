@@ -9,6 +9,7 @@ from hazardbook.check.rule import Finding, Severity, Unjudged, finding_at
 from hazardbook.check.search import Witness
 from hazardbook.check.search.arguments import ingredients, operations_in
 from hazardbook.check.search.description import element, sentence, shown_launch
+from hazardbook.check.search.leads import lead_of
 from hazardbook.emulator.threads import BLOCK_BITS, WARP
 from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.effects import TensorRead
@@ -42,7 +43,8 @@ def finding_of(witness: Witness, *, can_be_an_error: bool = True) -> Finding:
     severity: Severity = "error" if can_be_an_error and witness.certain else "warning"
     shown = shown_launch(witness)
     message = " ".join(filter(None, [what, sentence(witness, shown), advice]))
-    return replace(finding_at(severity, violation.node, message, violation.other), launch=shown)
+    found = finding_at(severity, violation.node, message, violation.other)
+    return replace(found, launch=shown, lead=lead_of(witness.run) if severity == "error" else None)
 
 
 def _may_cross_warps(race: Witness) -> bool:

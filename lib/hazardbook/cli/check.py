@@ -4,13 +4,17 @@ import argparse
 import os
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hazardbook.cli.parsing import BAD_INPUT, DONE, FINDINGS, Command, complaint, say
 from hazardbook.errors import BadInput, CouldNotCheck
 
+if TYPE_CHECKING:
+    from hazardbook.check.results import Result
+    from hazardbook.check.settings import CheckSettings
+
 FORMATS = "text", "json", "sarif", "github"
-NOT_SETTINGS = "run", "paths", "format", "notes", "unjudged"
+NOT_SETTINGS = "run", "paths", "format", "notes", "unjudged", "reproduce"
 
 
 def _check(args: argparse.Namespace) -> int:
@@ -38,14 +42,13 @@ def _import_numpy_without_threads() -> None:
 def _report(args: argparse.Namespace) -> int:
     from hazardbook.check import pyproject
     from hazardbook.check.output import ReportOptions, text
-    from hazardbook.check.run import run
     from hazardbook.check.settings import with_launch_parsed
 
     given = {k: v for k, v in vars(args).items() if v is not None and k not in NOT_SETTINGS}
     for name in given.keys() & {"grid", "block", "shared"}:
         given[name] = dict(given[name])
     given = with_launch_parsed(given)
-    results = [run(paths, settings) for paths, settings in pyproject.by_project(args.paths, given)]
+    results = [_result(*project, args) for project in pyproject.by_project(args.paths, given)]
     result = sum(results[1:], results[0])
     causes = text.by_cause(failed for failed in result.failed if not failed.accepted)
     errors = [complaint(failed.error) + others for failed, others in causes if failed.error]
@@ -58,6 +61,17 @@ def _report(args: argparse.Namespace) -> int:
     if errors:
         return BAD_INPUT
     return FINDINGS if any(each.errors for each in results) else DONE
+
+
+def _result(paths: list[str], settings: "CheckSettings", args: argparse.Namespace) -> "Result":
+    from hazardbook.check.run import checked
+
+    with checked(paths, settings) as (result, sources):
+        if args.reproduce and any(found.severity == "error" for found in result.findings):
+            from hazardbook.reproducers.errors import reproduce
+
+            reproduce(result, sources, settings)
+    return result
 
 
 def _by_kernel(text: str) -> tuple[str, str]:
@@ -140,5 +154,11 @@ def declare(command: Command) -> None:
     switch("--json", "the same as --format json", "json", dest="format")
     add("--notes", action="store_true", help="list the notes, which are otherwise only counted")
     add("--unjudged", action="store_true", help="list the partly checked kernels, with the reasons")
+    add(
+        "--no-reproduce",
+        action="store_false",
+        dest="reproduce",
+        help="do not look for a `hazardbook run` command that shows each error",
+    )
     add("-j", "--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
     switch("--no-cache", "neither read nor write the cache", False, dest="cache")

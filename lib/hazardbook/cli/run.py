@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,18 @@ if TYPE_CHECKING:
     from hazardbook.cpu import Emulation
 
 OF_THE_EMULATION = "seed", "resident_blocks", "shared_fill", "max_instructions"
-OF_THE_COMPILER = "arch", "build", "include", "define", "flags", "ignore_flags", "nvrtc"
+OF_THE_COMPILER = (
+    "arch",
+    "build",
+    "include",
+    "define",
+    "flags",
+    "ignore_flags",
+    "nvrtc",
+    "signature",
+)
 OF_THE_RECORDING = "launches", "effort"
-OF_THE_LAUNCH = "grid", "block", "shared", "args", "save", "overwrite"
+OF_THE_LAUNCH = "grid", "block", "shared", "args", "symbol", "save", "overwrite"
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -27,9 +37,10 @@ def _run(args: argparse.Namespace) -> int:
     from hazardbook.cpu import Emulation
 
     emulation, problem, status = Emulation(**_given(args, OF_THE_EMULATION)), None, None
+    is_a_script = _is_python(args.file) and not args.kernel
     try:
         with _output_on_stderr() if args.json else nullcontext():
-            problem = (_run_script if _is_a_script(args.file) else _run_file)(emulation, args)
+            problem = (_run_script if is_a_script else _run_file)(emulation, args)
     except KeyboardInterrupt:
         problem, status = "interrupted", INTERRUPTED
     except (BadInput, CouldNotCheck, OSError) as error:
@@ -55,15 +66,16 @@ def _run(args: argparse.Namespace) -> int:
 
 def _run_file(emulation: "Emulation", args: argparse.Namespace) -> str | None:
     from hazardbook.check import pyproject
-    from hazardbook.cpu.commands import FileLaunch, run_file
+    from hazardbook.cpu.commands import files_to_save, run_and_save
     from hazardbook.cpu.programs import program_in_file
     from hazardbook.cpu.recorded import run_recorded
+    from hazardbook.cpu.requested import LaunchRequest, RequestedLaunch
     from hazardbook.emulator.threads import Launch, as_shape
 
     if not os.path.exists(args.file):
         raise BadInput(f"there is no file {args.file}")
-    if Path(args.file).suffix.lower() not in (".cu", ".cuh", ".ptx") and not args.build:
-        raise BadInput(f"{args.file} is not a .cu, .ptx or .py file")
+    if args.arguments:
+        raise BadInput(f"with --kernel, {args.file} is not run as a script, and takes no arguments")
     settings = pyproject.by_project([args.file], _given(args, OF_THE_COMPILER + OF_THE_RECORDING))[
         0
     ][1]
@@ -78,22 +90,24 @@ def _run_file(emulation: "Emulation", args: argparse.Namespace) -> str | None:
         how = "as in --grid 4 --block 16x16, or else --launches"
         raise BadInput(f"a kernel file needs --grid and --block, {how}")
     launch = Launch(as_shape(args.grid), as_shape(args.block), args.shared or 0)
-    asked = FileLaunch(args.kernel, launch, args.args or "", args.save or (), bool(args.overwrite))
-    run_file(emulation, Path(args.file), settings, asked)
+    request = LaunchRequest(launch, args.args or "", args.symbol or ())
+    saves = files_to_save(args.save or (), bool(args.overwrite))
+    compile = partial(program_in_file, Path(args.file), settings, args.kernel)
+    run_and_save(RequestedLaunch(emulation, request, compile), saves)
     return None
 
 
 def _run_script(emulation: "Emulation", args: argparse.Namespace) -> str | None:
     from hazardbook.cpu.commands import run_script
 
-    if unused := _given(args, (*OF_THE_COMPILER, "kernel", *OF_THE_LAUNCH, *OF_THE_RECORDING)):
+    if unused := _given(args, (*OF_THE_COMPILER, *OF_THE_LAUNCH, *OF_THE_RECORDING)):
         name = next(iter(unused))
         option = {"include": "-I", "define": "-D"}.get(name, f"--{name.replace('_', '-')}")
         raise BadInput(f"{option} is for a kernel file. A script makes its own launches")
     return run_script(emulation, args.file, args.arguments)
 
 
-def _is_a_script(file: str) -> bool:
+def _is_python(file: str) -> bool:
     return file.lower().endswith(".py")
 
 
@@ -121,7 +135,7 @@ class _AfterTheFile(argparse.Action):
     def __call__(
         self, parser: argparse.ArgumentParser, args: argparse.Namespace, words: Any, _: Any = None
     ) -> None:
-        if _is_a_script(args.file):
+        if _is_python(args.file):
             args.arguments = words
         elif args.arguments is not None and words:
             parser.error(f"unexpected argument {args.file!r}")
@@ -150,7 +164,11 @@ def declare(command: Command) -> None:
     def several(flag: str, metavar: str, help: str, **more: Any) -> None:
         add(flag, metavar=metavar, help=help, action="append", **more)
 
-    add("file", metavar="FILE", help="a .cu or .ptx file, or a script that uses Numba CUDA or CuPy")
+    add(
+        "file",
+        metavar="FILE",
+        help="a .cu or .ptx file, a library, a wheel, or a script that uses Numba CUDA or CuPy",
+    )
     add(
         "arguments",
         nargs=argparse.REMAINDER,
@@ -167,6 +185,11 @@ def declare(command: Command) -> None:
         metavar="LIST",
         help="the kernel's arguments, as in 'float[64],int[8]=7,uint[8]=random,data.npy,32,0.5'. "
         "Floats start random in [0, 1), and integers at zero",
+    )
+    several(
+        "--symbol",
+        "NAME=VALUE",
+        "set a __constant__ or __device__ variable first: scale=0.5, or 'weights=float[9]'",
     )
     add("--launches", metavar="FILE", help="make the launches that trace --launches recorded")
     add("--effort", type=int, metavar="N", help="run N times as many of those (default: 1)")
@@ -197,3 +220,4 @@ def declare(command: Command) -> None:
     add("--flags", help="pass more options to nvcc, as in --flags='-std=c++20 --use_fast_math'")
     several("--ignore-flags", "PATTERN", "leave out the unknown compiler options that match")
     several("--nvrtc", "PATTERN", "compile the file with NVRTC if it matches, and not with nvcc")
+    several("--signature", "'KERNEL(TYPES)'", "the types for a Numba or Triton kernel of --kernel")

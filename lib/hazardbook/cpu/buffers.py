@@ -9,7 +9,7 @@ import numpy as np
 
 from hazardbook.check.launches.argument_syntax import BufferRequest, RandomFill
 from hazardbook.check.launches.encoding import ArrayArgument
-from hazardbook.check.launches.source_types import FLOATS, SourceType, type_of_dtype
+from hazardbook.check.launches.source_types import FLOATS, MANTISSA_BITS, SourceType, type_of_dtype
 from hazardbook.emulator.memory import PAGE, AddressSpace, zeros
 from hazardbook.emulator.runtime import DEVICE_MEMORY
 from hazardbook.errors import BadInput
@@ -18,7 +18,6 @@ from hazardbook.files import replacing
 GIB = 2**30
 LARGEST_SAVED = 4 * GIB
 LARGEST_FILLED_AT_ONCE = 2**24  # bytes. A larger buffer is filled a page at a time, as it is used
-MANTISSA_BITS = {("bfloat", 2): 8, ("float", 2): 11, ("float", 4): 24, ("float", 8): 53}
 Elements = Callable[[int, int], Any]  # gives the stored values from one index up to another
 
 

@@ -2,71 +2,36 @@
 
 import os
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments
-from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.adapters import adapted
 from hazardbook.cpu.buffers import GIB, LARGEST_SAVED, RequestedBuffer
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
 from hazardbook.cpu.parameters import KernelCall
-from hazardbook.cpu.programs import program_in_file
-from hazardbook.emulator.threads import Launch
+from hazardbook.cpu.requested import RequestedLaunch
 from hazardbook.errors import BadInput
 from hazardbook.scripts import PythonScript
 
 
-class FileLaunch(NamedTuple):
-    """What the command line says about the launch of a file's kernel."""
-
-    kernel: str | None
-    launch: Launch
-    arguments: str
-    saves: Sequence[str]  # each like "out=result.npy"
-    overwrite: bool
-
-
-def run_file(emulation: Emulation, path: Path, settings: CheckSettings, asked: FileLaunch) -> None:
-    """Launch one kernel on the buffers that are asked for. The findings are the emulation's."""
-    asked.launch.validate()
-    try:
-        requests = parse_arguments(asked.arguments)
-    except BadInput as reason:
-        raise BadInput(f"in --args, {reason}") from None
-    saves, buffers, numbers = _saves(asked), dict[int, RequestedBuffer](), count()
-
-    def argument(request: Any) -> Any:
-        if isinstance(request, tuple):
-            return tuple(map(argument, request))
-        if not isinstance(request, BufferRequest):
-            return request
-        made = RequestedBuffer(request, memory, (emulation.seed or 0, next(numbers)))
-        buffers[made.argument.address] = made
-        return made.argument
-
-    memory = emulation.device.memory
-    arguments = [*map(argument, requests)]
-    program, chosen = program_in_file(path, settings, asked.kernel)
-    call = KernelCall(emulation, program.kernel(chosen), program.declarations)
-    encoded = call.encoded(arguments)
-    by_name = {name: buffers[address] for name, address in call.addresses.items()}
+def run_and_save(requested: RequestedLaunch, saves: dict[Path, str]) -> None:
+    """Make the launch, and save buffers that are named. The findings are the emulation's."""
+    call = requested.call
+    by_name = {name: requested.buffers[address] for name, address in call.addresses.items()}
     saved = {file: _to_save(name, by_name, call) for file, name in saves.items()}
     try:
-        call.launch(asked.launch, encoded)
+        requested.run()
     except LaunchFailed:
         if saved:
-            emulation.notice("nothing was saved")
+            call.emulation.notice("nothing was saved")
         return
     for file, buffer in saved.items():
         buffer.save(file)
 
 
-def _saves(asked: FileLaunch) -> dict[Path, str]:
+def files_to_save(asked: Sequence[str], overwrite: bool) -> dict[Path, str]:
     """Each file, and what to save in it. They are checked first, since the launch may take long."""
     saves: dict[Path, str] = {}
-    for text in asked.saves:
+    for text in asked:
         name, _, file = text.partition("=")
         if not (name and file.endswith(".npy")):
             raise BadInput(f"for --save, expected out=FILE.npy or 2=FILE.npy, not {text!r}")
@@ -75,7 +40,7 @@ def _saves(asked: FileLaunch) -> dict[Path, str]:
             raise BadInput(f"--save needs a file in a folder that can be written, not {file}")
         if path in saves:
             raise BadInput(f"--save names {file} twice")
-        if path.exists() and not asked.overwrite:
+        if path.exists() and not overwrite:
             raise BadInput(f"{file} exists already. To replace it, pass --overwrite")
         saves[path] = name
     return saves

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from hazardbook.check.launches.source_types import SourceType
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.violations import Violation, ViolationKind
 
@@ -17,7 +18,7 @@ class NamedArray(NamedTuple):
     start: int = 0  # the offset of its first element in the buffer
     strides: tuple[int, ...] = ()  # in bytes. By default the elements are in C's order
     is_python: bool = False  # whether it is indexed as a[1, 2] and not as a[1][2]
-    member_at: Callable[[int], str] = lambda offset: ""  # such as ".x", by the offset in an element
+    type: SourceType | None = None  # of its elements
 
     def indices(self, offset: int) -> list[int]:
         """The index of the element at an offset. The outermost takes what is out of bounds."""
@@ -42,7 +43,8 @@ class NamedArray(NamedTuple):
         return index, rest
 
     def member(self, offset: int) -> str:
-        return self.member_at((offset - self.start) % self.itemsize)
+        """Such as ".x", if the elements are structures."""
+        return self.type.member_at((offset - self.start) % self.itemsize) if self.type else ""
 
     def element(self, offset: int) -> str:
         if not self.shape:

@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,6 +14,7 @@ from hazardbook.check.merging import ResultBuilder
 from hazardbook.check.names import readable
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu import reruns
+from hazardbook.cpu.both_orders import RACES, BothOrders, FirstRun
 from hazardbook.cpu.elements import Namer
 from hazardbook.cpu.placement import ArrayPlacement
 from hazardbook.cpu.progress import Progress
@@ -30,6 +32,7 @@ from hazardbook.emulator.violations import (
     KernelFailed,
     OverLimit,
     Unsupported,
+    Violation,
     ViolationKind,
 )
 from hazardbook.errors import BadInput, CouldNotCheck
@@ -75,6 +78,8 @@ class Emulation:
     With a `seed`, warps overtake each other at random, and without one they run in lockstep.
     `resident_blocks` is how many blocks may run at once. Shared memory starts out holding the
     32-bit word `shared_fill`. `max_instructions` ends a launch that is in an endless loop.
+    With `both_orders`, a launch that has a race is run again to see whether the race matters.
+    A `quiet` one shows neither its progress nor what kernels print.
     """
 
     def __init__(
@@ -85,6 +90,8 @@ class Emulation:
         shared_fill: int = 0,
         max_instructions: int = MOST_INSTRUCTIONS,
         observers: Sequence[Observer] = (),
+        both_orders: bool = True,
+        quiet: bool = False,
     ) -> None:
         least = {
             "seed": (seed, 0),
@@ -96,7 +103,9 @@ class Emulation:
                 raise BadInput(f"{name} must be {low} or more, not {value}")
         schedule = None if seed is None else partial(Shuffled, seed)
         fill = shared_fill & 0xFFFFFFFF
-        self._options = LaunchOptions(schedule, resident_blocks, fill, max_instructions, _print)
+        self._options = LaunchOptions(schedule, resident_blocks, fill, max_instructions)
+        self._options = self._options if quiet else replace(self._options, output=_print)
+        self._both_orders, self._is_quiet = both_orders, quiet
         self.seed, self._observers, self._one_at_a_time = seed, observers, threading.RLock()
         self.device, self.process = Device(), os.getpid()  # a forked child's findings would be lost
         self.arrays = ArrayPlacement(self.device.memory)
@@ -143,15 +152,21 @@ class Emulation:
         self._threads += launch.blocks * launch.threads_per_block
 
         def run(options: LaunchOptions, *observers: Observer) -> LaunchReport:
-            every = *observers, Progress(kernel.name)
+            every = observers if self._is_quiet else (*observers, Progress(kernel.name))
             with self.arrays.kept_alive():
                 return loaded.launch(launch, arguments, self.device, options, every)
 
         journal, findings = Journal(), LaunchFindings(loaded, launch, namer)
-        may_rerun = bool(loaded.locks or loaded.reads_shared_memory)
-        report = run(self._options, *self._observers, *[journal] * may_rerun)
+        started = time.process_time()
+        report = run(self._options, *self._observers, journal)
         seen = self._seen.setdefault(kernel, _Seen())
-        self._add(seen, [*findings.of(report.violations)])
+        new = [
+            pair for pair in findings.of(report.violations) if _key(pair[0]) not in seen.findings
+        ]
+        self._add(seen, (found for found, _ in new))
+        if self._both_orders and not report.ended:
+            first = FirstRun(report, journal, time.process_time() - started)
+            self._add_effects(seen, BothOrders(loaded, run, self._options, first, namer), new)
         if report.race_gap:
             _add_gap(seen, "global-race", report.race_gap)
         has_errors = any(each.severity == "error" for each in seen.findings.values())
@@ -186,7 +201,8 @@ class Emulation:
         if kernel.locks and journal.obstacle:
             _add_gap(seen, "global-race", f"{obstacle} with its locks taken in another order")
         elif kernel.locks:
-            self._add(seen, [*findings.of(reruns.in_other_orders(run, self._options, journal))])
+            violations = reruns.in_other_orders(run, self._options, journal)
+            self._add(seen, (found for found, _ in findings.of(violations)))
         in_branches = (v for v in report.violations if v.kind is ViolationKind.UNINITIALISED)
         if not (doubtful := [*in_branches, *report.untraced]):
             return
@@ -196,10 +212,21 @@ class Emulation:
             self._add(seen, [findings.finding(doubtful[0], "error")])
 
     @staticmethod
-    def _add(seen: _Seen, findings: list[Finding]) -> None:
+    def _add(seen: _Seen, findings: Iterable[Finding]) -> None:
         for found in findings:
-            where = tuple(site.places or site.position for site in found.sites)
-            seen.findings.setdefault((found.rule, found.severity, where), found)
+            seen.findings.setdefault(_key(found), found)
+
+    @staticmethod
+    def _add_effects(
+        seen: _Seen, orders: BothOrders, findings: Sequence[tuple[Finding, Violation]]
+    ) -> None:
+        """An unrolled loop has several races for one finding."""
+        races: dict[object, list[Violation]] = {}
+        for found, violation in findings:
+            if violation.kind in RACES:
+                races.setdefault(_key(found), []).append(violation)
+        for key, its in races.items():
+            seen.findings[key] = replace(seen.findings[key], **orders.effect_of(its)._asdict())
 
     def refuse(self, reason: str, file: str) -> CouldNotCheck:
         """An error to raise, for something in `file` that cannot be run on the CPU.
@@ -240,6 +267,10 @@ class Emulation:
             for gap in seen.gaps.values()
         ]
         return result
+
+
+def _key(found: Finding) -> object:
+    return found.rule, found.severity, tuple(site.places or site.position for site in found.sites)
 
 
 def _add_gap(seen: _Seen, rule: str, reason: str) -> None:

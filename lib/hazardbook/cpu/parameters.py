@@ -1,12 +1,12 @@
 """A kernel's parameters: their names and types, and the bytes that arguments give them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hazardbook.check.launches.encoding import ADDRESS, ArrayArgument, TypedNumber, encode
-from hazardbook.check.launches.parameters import type_in_ptx
+from hazardbook.check.launches.parameters import types_of
 from hazardbook.check.launches.source_types import (
     FLOATS,
     INTEGERS,
@@ -15,14 +15,22 @@ from hazardbook.check.launches.source_types import (
     SourceType,
     type_of_dtype,
 )
-from hazardbook.check.names import short
+from hazardbook.check.names import readable, short, some
 from hazardbook.cpu.declarations import Declarations
 from hazardbook.cpu.elements import NamedArray
 from hazardbook.cpu.emulation import CompiledKernel, Emulation
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.threads import Launch
 from hazardbook.errors import BadInput
-from hazardbook.ir import ptx
+from hazardbook.ir.effects import Variable
+
+
+class GivenPointer(NamedTuple):
+    """Where the address of an array stands, in an argument or in a variable."""
+
+    holder: int | Variable  # the index of the argument, or the variable
+    at: int  # in bytes
+    address: int
 
 
 class KernelCall:
@@ -31,15 +39,17 @@ class KernelCall:
     def __init__(
         self, emulation: Emulation, kernel: CompiledKernel, declarations: Declarations
     ) -> None:
-        self._emulation, self._kernel, self._declarations = emulation, kernel, declarations
-        self.parameters = _parameters(kernel.function, declarations)
+        self.emulation, self.kernel, self._declarations = emulation, kernel, declarations
+        self.parameters = _parameters(kernel, declarations)
         self.addresses: dict[str, int] = {}  # of the arrays, by the names that findings give them
+        self.pointers: list[GivenPointer] = []
+        self.variables: dict[Variable, Any] = {}  # those that were set, with their values
         self._arrays: dict[Buffer, list[NamedArray]] = {}
 
     @property
     def signature(self) -> str:
         listed = ", ".join(f"{type.name} {name}".strip() for name, type in self.parameters)
-        return f"{short(self._kernel.name)}({listed})"
+        return f"{short(self.kernel.name)}({listed})"
 
     def misfit(self, reason: object, index: int | None = None) -> str:
         """A line that says why the arguments, or the one at `index`, do not fit the kernel."""
@@ -63,32 +73,71 @@ class KernelCall:
         encoded = []
         for index, (argument, (_, type)) in enumerate(zip(arguments, self.parameters, strict=True)):
             try:
-                encoded.append(self._value(argument, type, self.name_of(index)))
+                encoded.append(self._value(argument, type, self.name_of(index), index))
             except BadInput as reason:
                 raise BadInput(self.misfit(reason, index)) from None
         return encoded
+
+    def set_variable(self, name: str, value: Any) -> None:
+        """Writes a __constant__ or __device__ variable. An array takes a buffer's contents."""
+        variable, device = self._variable(name), self.emulation.device
+        kind = "bits" if variable.size in (1, 2, 4, 8) else "opaque"
+        type = self._declarations.variable(variable) or SourceType(name, kind, variable.size)
+        try:
+            if isinstance(value, ArrayArgument) and type.kind != "pointer":
+                data = self._contents(value, type, name)
+            else:
+                data = self._value(value, type, name, variable)
+        except BadInput as reason:
+            raise BadInput(f"--symbol {name}: {reason}") from None
+        device.variable(self.kernel.module, variable).data[: len(data)] = np.frombuffer(data, "u1")
+        self.variables[variable] = value
+
+    def _variable(self, name: str) -> Variable:
+        every = [v for v in self.kernel.module.variables.values() if v.space in ("global", "const")]
+        found = [each for each in every if name in (each.name, readable(each.name))]
+        match found or [each for each in every if each.short_name == name]:
+            case [variable]:
+                return variable
+            case []:
+                has = f". It has {some([each.short_name for each in every])}" * bool(every)
+                where = f"__constant__ or __device__ variable {name} in {self.kernel.source.name}"
+                raise BadInput(f"there is no {where}{has}")
+            case several:
+                names = some([readable(each.name) for each in several])
+                raise BadInput(f"there are several variables called {name}. Name one: {names}")
+
+    def _contents(self, array: ArrayArgument, type: SourceType, name: str) -> bytes:
+        if array.size > type.size:
+            raise BadInput(f"{array.size:,} bytes were given, and it has {type.size:,}")
+        self._check_elements(array, SourceType(type.name, "pointer", ADDRESS.size, type), name)
+        buffer = self.emulation.device.memory.nearest(array.address)
+        assert buffer
+        buffer.prepare()
+        return bytes(buffer.data[: array.size])
 
     def pointer(self, array: ArrayArgument, type: SourceType, name: str) -> bytes:
         """The array's address. From now on, findings call the array by this name."""
         target = type.element if type.element and type.element.size else array.element
         inner, element = target.dimensions() if target is type.element else ((), target)
-        if buffer := self._emulation.device.memory.nearest(array.address):
+        if buffer := self.emulation.device.memory.nearest(array.address):
             shape, start = (array.size // (target.size or 1), *inner), array.address - buffer.start
-            named = NamedArray(name, shape, element.size or 1, start, member_at=element.member_at)
+            named = NamedArray(name, shape, element.size or 1, start, type=element)
             self._arrays.setdefault(buffer, []).append(named)
             buffer.name = self._arrays[buffer][0].name
         self.addresses[name] = array.address
         return ADDRESS.encode(array.address)
 
     def note(self, reason: str) -> None:
-        self._emulation.notice(f"{short(self._kernel.name)}: {reason}")
+        self.emulation.notice(f"{short(self.kernel.name)}: {reason}")
 
     def launch(self, launch: Launch, encoded: Sequence[bytes]) -> None:
-        self._emulation.launch(self._kernel, launch, encoded, self._arrays_in)
+        self.emulation.launch(self.kernel, launch, encoded, self.arrays_in)
 
-    def _value(self, value: Any, type: SourceType, name: str) -> bytes:
+    def _value(self, value: Any, type: SourceType, name: str, holder: int | Variable) -> bytes:
         data, pointers = encode(value, type, name)
         for at, array, its_type, its_name in pointers:
+            self.pointers.append(GivenPointer(holder, at, array.address))
             self._check_elements(array, its_type, its_name)
             data = data[:at] + self.pointer(array, its_type, its_name) + data[at + ADDRESS.size :]
         return data
@@ -101,11 +150,11 @@ class KernelCall:
             raise BadInput(f"a buffer of {array.element.name} was given for {type.name}")
         self.note(f"{name} is {type.name}, and was given a buffer of {array.element.name}")
 
-    def _arrays_in(self, buffer: Buffer) -> list[NamedArray]:
+    def arrays_in(self, buffer: Buffer) -> list[NamedArray]:
         if buffer in self._arrays or not (variable := buffer.variable):
             return self._arrays.get(buffer, [])
         if buffer.space == "local":
-            declared = self._declarations.local_array(self._kernel.function.name, buffer.size)
+            declared = self._declarations.local_array(self.kernel.function.name, buffer.size)
         else:
             type = self._declarations.variable(variable)
             declared = Declaration(variable.short_name, type) if type else None
@@ -114,7 +163,7 @@ class KernelCall:
         shape, element = declared.type.dimensions()
         if not variable.size and (row := declared.type.element):  # it is sized at launch
             shape = (buffer.size // (row.size or 1), *shape[1:])
-        return [NamedArray(declared.name, shape, element.size or 1, member_at=element.member_at)]
+        return [NamedArray(declared.name, shape, element.size or 1, type=element)]
 
 
 def other_elements(array: ArrayArgument, pointer: SourceType) -> SourceType | None:
@@ -141,13 +190,15 @@ def from_python(value: Any) -> Any:
     raise BadInput(f"a {type(value).__name__} cannot be given to a kernel: use a NumPy array")
 
 
-def _parameters(function: ptx.Function, declarations: Declarations) -> list[Declaration]:
+def _parameters(kernel: CompiledKernel, declarations: Declarations) -> list[Declaration]:
     """The source's declarations, and the PTX's where those are missing.
 
     nvcc's debug information leaves out a `__grid_constant__` parameter. The others are then used
     only if there is one way to match them with the PTX's.
     """
-    plain = [Declaration("", type_in_ptx(each, function)) for each in function.signature]
+    function, types = kernel.function, types_of(kernel.function)
+    of_python = (n for n in kernel.source.parameters.get(function.name, ()) if len(n) == len(types))
+    plain = [*map(Declaration, next(of_python, [""] * len(types)), types)]
     declared = declarations.parameters(function.name) or []
 
     def matched(order: int) -> list[Declaration]:

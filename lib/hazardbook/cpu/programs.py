@@ -11,17 +11,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hazardbook.check import names
+from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import FileFinder
 from hazardbook.check.inputs.flags import Flags
 from hazardbook.check.inputs.python.literals import KernelText
 from hazardbook.check.inputs.python.recipes import POINTER_TO_NAMED, naming
 from hazardbook.check.inputs.source import Source
-from hazardbook.check.inputs.targets import read_ptx
+from hazardbook.check.inputs.targets import read_ptx, read_targets
 from hazardbook.check.progress import StageProgress
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.declarations import Declarations
 from hazardbook.cpu.emulation import CompiledKernel
-from hazardbook.errors import BadInput, CompileError
+from hazardbook.errors import BadInput, CompileError, CouldNotCheck
+from hazardbook.gpu.targets import number
 from hazardbook.ir import ptx
 
 ARCH = "sm_90"  # the emulated card is an H100
@@ -37,7 +39,7 @@ class CompiledProgram:
             self.module = ptx.parse(text)
         except BadInput as error:
             raise BadInput(f"{source.name}: {error}") from None
-        self.source, self.declarations = source, Declarations(debug_text)
+        self.source, self.text, self.declarations = source, text, Declarations(debug_text)
         self._kernels = {
             f.name: CompiledKernel(self.module, f, source) for f in self.module.kernels
         }
@@ -125,9 +127,11 @@ def _temporary_source(text: str) -> Iterator[Path]:
 
 
 def program_in_file(path: Path, settings: CheckSettings, name: str | None) -> ChosenProgram:
-    """Compiles a .cu or .ptx file as `check` does."""
+    """Compiles or reads a file as `check` does."""
     if path.suffix.lower() == ".ptx":
         return compiled_ptx(path), name
+    if not is_cuda(path, settings):
+        return _program_in_library(path, settings, name), name
 
     def compiled(appended: str) -> CompiledProgram:
         if not appended:
@@ -142,6 +146,46 @@ def program_in_file(path: Path, settings: CheckSettings, name: str | None) -> Ch
 
     with StageProgress("compiling", 1, "file"):
         return _chosen(compiled, name)
+
+
+def is_cuda(path: Path, settings: CheckSettings) -> bool:
+    """Is it C++ to be compiled, and not PTX, a Python file, a library or a wheel?"""
+    if path.suffix.lower() in (".cu", ".cuh"):
+        return True
+    return (
+        path.is_file()
+        and path.suffix.lower() != ".json"
+        and bool(FileFinder(settings).files(path)[0].command)
+    )
+
+
+def _program_in_library(path: Path, settings: CheckSettings, name: str | None) -> CompiledProgram:
+    if path.suffix.lower() == ".json" or path.is_dir():
+        raise BadInput(f"{path} is not a .cu, .ptx or .py file, a library or a wheel")
+    with TemporaryDirectory(prefix="hazardbook-") as scratch:
+        [sources] = read_targets([path], ReadContext(settings, Path(scratch)), None)
+        if failures := [each for s in sources for each in s.failures if not s.modules]:
+            raise failures[0].error or BadInput(failures[0].reason)
+        return program_with(name, sources, settings, str(path))
+
+
+def program_with(
+    name: str | None, sources: Sequence[Source], settings: CheckSettings, file: str
+) -> CompiledProgram:
+    """Of the modules of a library or a Python file, the one that has the PTX of this kernel."""
+    if not name:
+        raise BadInput(f"name one of the kernels of {file}, with --kernel")
+    card, word = number((*settings.stated_archs, ARCH)[0]), names.template(name).split("::")[-1]
+    modules = [(source, code) for source in sources for code in source.modules]
+    # A card runs the newest PTX that is no newer than itself.
+    modules.sort(key=lambda m: (number(m[1].arch) > card, abs(number(m[1].arch) - card)))
+    for source, code in modules:
+        text = "" if code.symbols else code.path.read_text(errors="replace")
+        if word in text and (program := CompiledProgram(source, text)).matching(name):
+            return program
+    if any(word in symbol for _, code in modules for symbol in code.symbols):
+        raise CouldNotCheck(f"{file} has only machine code for {name}, and the emulator needs PTX")
+    raise BadInput(f"there is no kernel {name} in {file}")
 
 
 def program_in_text(code: KernelText, settings: CheckSettings, name: str | None) -> ChosenProgram:

@@ -56,7 +56,7 @@ class LaunchFindings:
     def __init__(self, kernel: LoadedKernel, launch: Launch, namer: Namer) -> None:
         self._kernel, self._launch, self._namer = kernel, launch, namer
 
-    def of(self, violations: Sequence[Violation]) -> Iterator[Finding]:
+    def of(self, violations: Sequence[Violation]) -> Iterator[tuple[Finding, Violation]]:
         raced = {end for each in violations if len(each.times) == 2 for end in each.ends}
         across_warps = [each.ends for each in violations if each.kind is ViolationKind.RACE]
         for violation in violations:
@@ -67,7 +67,7 @@ class LaunchFindings:
             # A read that has lost a race with the store is not a second mistake.
             is_an_effect = violation.kind is ViolationKind.UNINITIALISED and violation.node in raced
             if not is_an_effect and (severity := self._severity(violation)):
-                yield self.finding(violation, severity)
+                yield self.finding(violation, severity), violation
 
     def finding(self, violation: Violation, severity: Severity) -> Finding:
         node, rule = violation.node, RULE_OF_KIND[violation.kind]
@@ -77,7 +77,7 @@ class LaunchFindings:
         found = finding_at(severity, node, f"{what} {advice}".strip(), violation.other)
         # With no source lines, an unrolled loop would have a finding for each of its copies.
         cause = None if node.places else violation.buffer.start if violation.buffer else 0
-        return replace(found, rule=rule, cause=cause)
+        return replace(found, rule=rule, cause=cause, needs_volta=violation.kind in IN_ONE_WARP)
 
     def _may_be_left(self, barrier: Node) -> bool:
         """Is its loop one that lanes may exit from, as when a queue of work has run out?"""

@@ -6,20 +6,37 @@ Memory is left as the first run made it.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hazardbook.emulator.events import Observer
 from hazardbook.emulator.kernels import LaunchOptions, LaunchReport
-from hazardbook.emulator.observers.journal import Journal
+from hazardbook.emulator.memory import PAGE, Buffer
+from hazardbook.emulator.observers.journal import Journal, RerunJournal
 from hazardbook.emulator.schedules import Alternate
 from hazardbook.emulator.violations import Interrupted, Violation
 
-RunLaunch = Callable[[LaunchOptions, Observer], LaunchReport]
+RunLaunch = Callable[..., LaunchReport]  # takes the options, and then any observers
+
+
+class Rewritten(NamedTuple):
+    """The pages of a buffer that either of two runs wrote, and the bytes that each left there."""
+
+    buffer: Buffer
+    pages: list[int]
+    first: Any
+    second: Any
+
+    def offset(self, index: int) -> int:
+        """Where in the buffer one of those bytes is."""
+        return self.pages[index // PAGE] * PAGE + index % PAGE
 
 
 def in_other_orders(run: RunLaunch, options: LaunchOptions, first: Journal) -> list[Violation]:
     """A lock orders its holders as they came. A fault may show only if another comes first."""
     schedules = (partial(Alternate, parity) for parity in (0, 1))
-    reports = [_again(run, replace(options, schedule=each), first)[0] for each in schedules]
+    reports = [again(run, replace(options, schedule=each), first)[0] for each in schedules]
     return [each for report in reports for each in report.violations]
 
 
@@ -27,19 +44,28 @@ def depends_on_stale_memory(run: RunLaunch, options: LaunchOptions, first: Journ
     """Does the result change if shared memory starts out holding something else?"""
     # As floats of any width these are a NaN and a large number. They are -1 and large as integers.
     fills = (fill for fill in (0xFFFFFFFF, 0x7B7B7B7B) if fill != options.shared_fill)
-    reruns = (_again(run, replace(options, shared_fill=fill), first) for fill in fills)
-    return any(differs or report.ended for report, differs in reruns)
+    reruns = (again(run, replace(options, shared_fill=fill), first) for fill in fills)
+    return any(differing or report.ended for report, differing in reruns)
 
 
-def _again(run: RunLaunch, options: LaunchOptions, first: Journal) -> tuple[LaunchReport, bool]:
-    """The second run's report, and whether it left anything else in global memory."""
-    expected, redo, second = first.contents(), first.undo(), Journal()
+def again(
+    run: RunLaunch, options: LaunchOptions, first: Journal, *observers: Observer
+) -> tuple[LaunchReport, list[Rewritten]]:
+    """The second run's report, and the buffers in which it left something else than the first."""
+    redo, second = first.undo(), RerunJournal()
     try:
-        report = run(replace(options, output=lambda text: None), second)
+        report = run(replace(options, output=lambda text: None), second, *observers)
         if isinstance(report.ended, Interrupted):
             raise KeyboardInterrupt
-        differs, left = first.contents() != expected, second.contents()
+        pages = first.pages_written(second)
+        left = [_contents(*each) for each in pages.items()]
     finally:
         second.undo()
         redo.undo()
-    return report, differs or second.contents() != left
+    pairs = zip(pages.items(), left, strict=True)
+    both = (Rewritten(*where, _contents(*where), data) for where, data in pairs)
+    return report, [each for each in both if not np.array_equal(each.first, each.second)]
+
+
+def _contents(buffer: Buffer, pages: list[int]) -> Any:
+    return np.concatenate([buffer.data[: buffer.size][n * PAGE : (n + 1) * PAGE] for n in pages])

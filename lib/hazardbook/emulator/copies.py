@@ -1,8 +1,10 @@
 """Asynchronous copies: `cp.async`, and the bulk copies that need no tensor map.
 
-The bytes are moved at once. Observers are told when the copy may be relied on.
+The bytes are moved at once, unless a copy is made late. Observers are told when the copy may be
+relied on.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -37,6 +39,7 @@ class AsyncCopies:
         self._pending: dict[str, list[_Copy]] = {GROUP: [], BULK: [], BULK_WRITE: []}
         # For each thread, the time of its last `cp.async` that an mbarrier has seen complete.
         self._landed: Indices = None
+        self.late: Node | None = None  # the write of a copy that is put off until it is awaited
         self._read: dict[int, Any] = {}  # by size: what the copy that is being started has read
 
     def start_blocks(self, started: Mask) -> None:
@@ -90,7 +93,10 @@ class AsyncCopies:
         words = (addresses[:, None] + np.arange(0, size, WORD)).ravel()
         pieces = memory.locate(node, threads.repeat(size // WORD), words, WORD)
         for access, entries in pieces:
-            memory.store(access, data[entries])
+            if node is self.late:
+                access.stored, access.time = data[entries], self._machine.ordering.tick()
+            else:
+                memory.store(access, data[entries])
         return [access for access, _ in pieces]
 
     def track(self, node: Node, threads: Indices, size: int, accesses: list[MemoryAccess]) -> None:
@@ -118,8 +124,13 @@ class AsyncCopies:
         copies = self._unfinished(part)
         done = [active[c.access.threads] & (c.groups < groups[c.access.threads]) for c in copies]
         for copy in _parts(copies, done):
-            self._machine.observers.copy_finished(copy.access, True)
+            self._end(copy.access, awaited_by_issuer=True)
         self._pending[part] = _parts(copies, [~each for each in done])
+
+    def _end(self, access: MemoryAccess, *, awaited_by_issuer: bool) -> None:
+        if access.node is self.late:
+            self._machine.memory.store(replace(access), access.stored)
+        self._machine.observers.copy_finished(access, awaited_by_issuer)
 
     def in_flight(self) -> list[MemoryAccess]:
         """The `cp.async` copies that an mbarrier can be made to wait for."""
@@ -127,7 +138,7 @@ class AsyncCopies:
 
     def land(self, access: MemoryAccess) -> None:
         """A thread has waited for the mbarrier that this copy completes on."""
-        self._machine.observers.copy_finished(access, False)
+        self._end(access, awaited_by_issuer=False)
         if access.node.access.completion == GROUP:
             if self._landed is None:
                 self._landed = np.zeros(self._machine.threads.count, np.int64)

@@ -52,6 +52,8 @@ class LaunchOptions:
     shared_fill: int = 0  # the 32-bit word that shared memory starts out holding
     most_instructions: int = MOST_INSTRUCTIONS
     output: Callable[[bytes], object] = lambda text: None  # is given what the kernel prints
+    late_copy: Node | None = None  # a copy into shared memory that lands only when it is awaited
+    finds_races: bool = True  # if not, it looks only for bad addresses and hangs, which is faster
 
 
 @dataclass
@@ -121,8 +123,10 @@ class LoadedKernel:
         races = RaceDetector(conflicts, read_only)
         checks = [conflicts, *copy_observers(self.code, conflicts), races, undefined]
         checks += [BoundsChecker(), DivergenceDetector(), BarrierRounds()]
+        checks = checks if options.finds_races else [BoundsChecker()]
         schedule = options.schedule() if options.schedule else None
         machine = Machine(self.executable, launch, runtime, schedule, slots)
+        machine.copies.late = options.late_copy
         machine.observe(*checks, *observers, Watchdog(options.most_instructions))
         ended: LaunchEnded | None = None
         try:
@@ -131,7 +135,8 @@ class LoadedKernel:
             ended = reason.with_traceback(None)
         except KeyboardInterrupt:
             ended = Interrupted()
-        violations, untraced = [*machine.violations.values()], [*undefined.untraced.values()]
+        violations = [*machine.violations.values()]
+        untraced = [*undefined.untraced.values()] if options.finds_races else []
         machine.close()
         return LaunchReport(violations, ended, untraced, races.gap)
 

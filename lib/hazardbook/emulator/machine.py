@@ -126,6 +126,12 @@ class Machine:
             self.registers.merge(node, result, active)
         _add(self._ready, self._after[node], active)
 
+    def wake_waiters(self) -> None:
+        """Let those who wait look again now. They usually do so only when no thread is ready."""
+        self.mbarriers.pass_completed()
+        while self._polling:
+            _add(self._ready, *self._polling.popitem())
+
     def _start_blocks(self) -> bool:
         threads, unstarted = self.threads, self.launch.blocks - self.blocks_started
         if not unstarted:

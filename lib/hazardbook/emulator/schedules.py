@@ -1,11 +1,14 @@
 """Schedules: which of the threads that can run go next."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
+from hazardbook.emulator.events import Observer
 from hazardbook.emulator.executable import Segment
 from hazardbook.emulator.threads import BLOCK_BITS, WARP, WARP_BITS, Indices, Mask, Threads
+from hazardbook.ir.ssa import Node
 
 Ready = dict[Segment, Mask]  # the threads that can run, by the segment that they are at
 
@@ -51,6 +54,31 @@ class Alternate:
     def take(self, ready: Ready, threads: Threads) -> tuple[Segment, Mask]:
         ids = threads.ids
         return take_by_rank(ready, (ids >> BLOCK_BITS ^ ids >> WARP_BITS ^ self._parity) & 1)
+
+
+class Delaying(Observer):
+    """Some threads stop before one instruction, and go on only when no other thread can run.
+
+    `is_late` picks those threads by their ids. The others keep in lockstep. Pass it to a launch as
+    an observer too, so that it can wake the threads that wait for a flag or an mbarrier.
+    """
+
+    def __init__(self, node: Node, is_late: Callable[[Indices], Mask]) -> None:
+        self._node, self._is_late, self._progress = node, is_late, 0
+
+    def take(self, ready: Ready, threads: Threads) -> tuple[Segment, Mask]:
+        segment = min(ready, key=lambda each: each.position)
+        if segment.block is self._node.block and self._node in segment.nodes:
+            if len(ready) == 1 and self._progress != self.machine.progress:
+                self._progress = self.machine.progress
+                self.machine.wake_waiters()
+            late = ready[segment] & self._is_late(threads.ids)
+            if late.any() and (early := ready[segment] ^ late).any():
+                ready[segment] = late
+                return segment, early
+            if late.any() and len(ready) > 1:
+                segment = min(ready.keys() - {segment}, key=lambda each: each.position)
+        return segment, ready.pop(segment)
 
 
 def take_by_rank(ready: Ready, ranks: Indices) -> tuple[Segment, Mask]:

@@ -1,6 +1,7 @@
 """What a rule is given: a kernel, and the results of the analyses of it."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 from hazardbook.check.analyses.barrier_branches import block_barriers
@@ -8,8 +9,10 @@ from hazardbook.check.analyses.barrier_divergence import BarrierDivergence, find
 from hazardbook.check.analyses.uniformity import ThreadLayout
 from hazardbook.check.search import Participants, SearchResult, find_participants, search
 from hazardbook.check.search.launches import NOTHING_KNOWN
+from hazardbook.check.search.one_shape import ShapeSearch
 from hazardbook.check.search.shapes import likely_shapes
 from hazardbook.check.search.slicing import KernelSlice
+from hazardbook.check.search.trial_result import TrialResult
 from hazardbook.check.usage import Usage
 from hazardbook.emulator.barriers import is_named
 from hazardbook.emulator.threads import MOST_THREADS
@@ -91,6 +94,17 @@ class Kernel:
         kernel = self._slice()
         shapes = [[self.shape], []] if self.shape else likely_shapes(kernel)
         return find_participants(kernel, shapes, nodes)
+
+    def runs_towards(self, is_wanted: Callable[[ssa.Node], bool]) -> list[TrialResult]:
+        """Trial launches that reach some instructions, with a few likely shapes of block."""
+        kernel, known = self._slice(), self.launches[0]
+        given = self._program.shape or known.block
+        bounded, *others = [[given]] if given else likely_shapes(kernel)
+        shapes = bounded or [shape for those in others for shape in those]
+        kernel.aim_at(nodes := {*filter(is_wanted, self.code.effects)})
+        runs = (run for shape in shapes[:2] for run in ShapeSearch(kernel, known, shape).runs)
+        natural = (run for run in runs if not run.launch.detours)
+        return sorted(natural, key=lambda run: len(nodes - run.reached.keys()))
 
     def _slice(self) -> KernelSlice:
         analyses = self.addresses, self.dominators, self.waits

@@ -14,6 +14,13 @@ from hazardbook.errors import BadInput
 
 
 def read(file: InputFile, context: ReadContext) -> list[Source]:
+    sources = _read(file, context)
+    for source in sources:
+        source.path, source.database = file.path, file.command.database if file.command else None
+    return sources
+
+
+def _read(file: InputFile, context: ReadContext) -> list[Source]:
     path, name, scratch = file.path, str(file.path), context.scratch
     refuse_over(size := path.stat().st_size, LARGEST_BINARY, name)
     if not path.is_file():

@@ -43,6 +43,8 @@ class Source:
 
     name: str
     modules: list[DeviceCode]
+    path: Path = Path()  # the file that was read, which may be the wheel that holds this one
+    database: Path | None = None  # the compile database that gave it its flags
     has_lines: bool = False  # whether the user can open the PTX, so that its line numbers help
     unread: dict[str, str] = field(default_factory=dict)  # kernels with no usable code, and why
     for_other_cards: set[str] = field(default_factory=set)  # those of them that --arch leaves out

@@ -59,6 +59,8 @@ def encode(value: Any, type: SourceType, name: str) -> EncodedArgument:
     """
     if isinstance(value, bytes):
         return EncodedArgument(_of_size(value, type))
+    if value == () and type.kind in ("opaque", "struct", "union"):
+        return EncodedArgument(bytes(type.size))  # as `{}` is in C++
     if type.kind == "opaque":
         return _laid_out(value, type, name)
     if type.kind not in ("struct", "union"):

@@ -9,6 +9,7 @@ from hazardbook.errors import BadInput
 
 FLOATS = "float", "bfloat"
 INTEGERS = "signed", "unsigned", "bool"
+MANTISSA_BITS = {("bfloat", 2): 8, ("float", 2): 11, ("float", 4): 24, ("float", 8): 53}
 
 
 class StructMember(NamedTuple):

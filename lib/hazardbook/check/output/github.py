@@ -13,9 +13,8 @@ def render(result: Result, options: ReportOptions) -> str:
     lines = []
     for group in options.groups(result):
         found = group[0]
-        message = f"In {text.kernels(group)}: {found.message}"
         where = {"file": paths.in_repository(found.file), "line": found.line, "title": found.rule}
-        lines.append(_command(COMMANDS[found.severity], message, **where))
+        lines.append(_command(COMMANDS[found.severity], text.whole_message(group), **where))
     for file, why in text.failures(result):
         lines.append(_command("error", why, file=paths.in_repository(file)))
     lines += [_command("warning", notice) for notice in result.notices]

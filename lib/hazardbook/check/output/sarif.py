@@ -21,6 +21,7 @@ SCHEMA = (
 )
 # In a message, braces are placeholders and square brackets are links.
 PLAIN = str.maketrans({"{": "{{", "}": "}}", "[": r"\[", "]": r"\]"})
+PROPERTIES = "reproduction", "not_reproduced", "effect"
 LONGEST_DESCRIPTION = 1024  # characters, for GitHub
 
 
@@ -70,9 +71,10 @@ def _result(group: list[Finding]) -> dict[str, Any]:
     return {
         "ruleId": found.rule,
         "level": found.severity,
-        "message": _message(f"In {text.kernels(group)}: {found.message}"),
+        "message": _message(text.whole_message(group)),
         "locations": [{"physicalLocation": place}],
         "occurrenceCount": len(group),
+        "properties": {name: value for name in PROPERTIES if (value := getattr(found, name))},
     }
 
 

@@ -42,8 +42,19 @@ def describe(group: list[Finding]) -> str:
     lines = [f"{place}: {found.severity}: {found.rule} in {kernels(group)}"]
     if found.code:
         lines.append(f"{INDENT}| {found.code.expandtabs(1)}")
-    wrapped = textwrap.wrap(found.message, WIDTH - len(INDENT), break_on_hyphens=False)
-    return "\n".join(map(printable, [*lines, *(INDENT + line for line in wrapped)]))
+    for paragraph in (found.message, found.effect, found.not_reproduced):
+        wrapped = textwrap.wrap(paragraph, WIDTH - len(INDENT), break_on_hyphens=False)
+        lines += [INDENT + line for line in wrapped]
+    if found.reproduction:
+        lines.append(INDENT + found.reproduction)  # on one line, so that it can be pasted
+    return "\n".join(map(printable, lines))
+
+
+def whole_message(group: list[Finding]) -> str:
+    """For the formats that have a field each for the place, the rule and the message."""
+    found = group[0]
+    parts = found.message, found.effect, found.not_reproduced, found.reproduction
+    return f"In {kernels(group)}: " + "\n".join(filter(None, parts))
 
 
 def kernels(group: list[Finding]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from numba.cuda import types
 from numba.cuda.descriptor import cuda_target
 
+from hazardbook.check.launches.source_types import TYPES
 from hazardbook.cpu.elements import NamedArray
 from hazardbook.cpu.numba.compiling import DeclaredArray
 from hazardbook.emulator.memory import Buffer
@@ -21,7 +22,8 @@ def argument_arrays(name: str, type: Any, words: Iterator[int]) -> Iterator[Name
     if isinstance(type, types.Array):
         _, _, _, itemsize, address, *rest = islice(words, 5 + 2 * type.ndim)
         shape, strides = tuple(rest[: type.ndim]), tuple(rest[type.ndim :])
-        yield NamedArray(name, shape, itemsize, address, strides, is_python=True)
+        number = TYPES.get(str(type.dtype))
+        yield NamedArray(name, shape, itemsize, address, strides, is_python=True, type=number)
     elif isinstance(type, types.Record):
         yield NamedArray(name, (), type.size, next(words))
     elif isinstance(type, types.BaseTuple):

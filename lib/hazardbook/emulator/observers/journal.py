@@ -1,12 +1,16 @@
 """An undo log of a launch's writes to global memory, so that it can be run again."""
 
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hazardbook.emulator.events import MemoryAccess, Observer
 from hazardbook.emulator.executable import Segment
+from hazardbook.emulator.memory import PAGE, Buffer
 from hazardbook.emulator.observers.shadows import ACCESS_OVERHEAD
-from hazardbook.emulator.threads import Mask
-from hazardbook.emulator.violations import LaunchEnded, Unsupported
+from hazardbook.emulator.threads import Indices, Mask
+from hazardbook.emulator.violations import LaunchEnded, OverLimit, Unsupported
 from hazardbook.ir.effects import ExternalCall
 from hazardbook.ir.ssa import Code
 
@@ -20,11 +24,17 @@ def uses_the_heap(code: Code) -> bool:
     return any(node.effect in calls for node in code.effects)
 
 
+class _Entry(NamedTuple):
+    buffer: Buffer
+    places: Indices  # counted in elements that are as wide as those of `old`
+    old: Any
+
+
 class Journal(Observer):
     """Keeps what each write replaced."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[Any, Any, Any]] = []  # an array, places in it, and what they held
+        self._entries: list[_Entry] = []
         self._writes = 0
         self.obstacle = ""  # what keeps the launch from being undone
 
@@ -35,7 +45,7 @@ class Journal(Observer):
     def accessed(self, access: MemoryAccess) -> None:
         if access.buffer.space == "global" and access.node.access.writes and not self.obstacle:
             held, places = access.buffer.elements(access.width), access.offsets // access.width
-            self._entries.append((held, places, held[places]))
+            self._entries.append(_Entry(access.buffer, places, held[places]))
             self._writes += len(places) + ACCESS_OVERHEAD
             if self._writes > MOST_WRITES:
                 self._overflow()
@@ -43,17 +53,29 @@ class Journal(Observer):
     def _overflow(self) -> None:
         self.obstacle, self._entries = "writes too much", []
 
-    def contents(self) -> bytes:
-        """What the places that the launch wrote hold now."""
-        return b"".join(held[places].tobytes() for held, places, _ in self._entries)
+    def pages_written(self, other: "Journal") -> dict[Buffer, list[int]]:
+        """By this launch or by the other."""
+        pages = defaultdict(list)
+        for buffer, places, old in (*self._entries, *other._entries):
+            pages[buffer].append(places // (PAGE // old.itemsize))
+        return {buffer: np.unique(np.concatenate(own)).tolist() for buffer, own in pages.items()}
 
     def undo(self) -> "Journal":
         """Put back what was there. Undoing the journal that is returned redoes the writes."""
         redo = Journal()
-        for held, places, old in reversed(self._entries):
-            redo._entries.append((held, places, held[places]))
+        for buffer, places, old in reversed(self._entries):
+            held = buffer.elements(old.itemsize)
+            redo._entries.append(_Entry(buffer, places, held[places]))
             held[places] = old
         return redo
+
+
+class RerunJournal(Journal):
+    """For a run that must be undone, and that is therefore ended if it writes too much."""
+
+    def _overflow(self) -> None:
+        if self._writes > 4 * MOST_WRITES:  # another schedule makes more, and smaller, entries
+            raise OverLimit("it writes too much to be undone")
 
 
 class NeedsMoreBlocks(LaunchEnded):

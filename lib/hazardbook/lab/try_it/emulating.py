@@ -53,7 +53,8 @@ def emulated_run(function: CellFunction, point: Row, folder: Path) -> EmulatedRu
 def _placed(found: Finding) -> CellFinding:
     file = PurePath(found.file).name
     place = _in_the_cell(f"{file}:{found.line}") if found.line else found.kernel
-    return CellFinding(found.severity, found.rule, place, found.code, _in_the_cell(found.message))
+    message = _in_the_cell(f"{found.message} {found.effect}".strip())
+    return CellFinding(found.severity, found.rule, place, found.code, message)
 
 
 def _in_the_cell(text: str) -> str:

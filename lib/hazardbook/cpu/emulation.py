@@ -52,6 +52,7 @@ class CompiledKernel:
     function: ptx.Function
     source: Source
     name: str = ""  # as findings show it. By default it is the symbol, demangled
+    text: str = field(default="", repr=False)  # of the whole module
     _loaded: LoadedKernel | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

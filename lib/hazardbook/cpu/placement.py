@@ -51,7 +51,7 @@ class ArrayPlacement:
         shift = buffer.start - (first := _host_address(buffer.data))
         layout = {key: interface.get(key) for key in ("shape", "typestr", "strides")}
         layout |= {"descr": interface.get("descr") or [("", interface["typestr"])]}
-        array = _array(layout | {"data": (address - shift, is_read_only)}, (buffer, keeper))
+        array = described_array(layout | {"data": (address - shift, is_read_only)}, (buffer, keeper))
         low, high = byte_bounds(array)
         if low < first or high > first + buffer.size:
             raise BadInput(f"an array of shape {array.shape} does not fit in its allocation")
@@ -97,14 +97,15 @@ class ArrayPlacement:
 def _allocations(arrays: Sequence[Any]) -> list[tuple[Bounds, list[int]]]:
     """The pieces of the host's memory that the arrays need, each with the arrays that lie in it."""
     bounds = [*map(byte_bounds, arrays)]
-    for _, members in _overlapping(bounds):
+    for _, members in overlapping(bounds):
         if len({bounds[n] for n in members}) > 1:
             for n in members:
                 bounds[n] = byte_bounds(_owner(arrays[n]))
-    return _overlapping(bounds)
+    return overlapping(bounds)
 
 
-def _overlapping(bounds: Sequence[Bounds]) -> list[tuple[Bounds, list[int]]]:
+def overlapping(bounds: Sequence[Bounds]) -> list[tuple[Bounds, list[int]]]:
+    """The stretches of memory that they cover, each with the indices of those that lie in it."""
     groups: list[tuple[Bounds, list[int]]] = []
     for n in sorted(range(len(bounds)), key=lambda n: bounds[n]):
         if groups and bounds[n][0] < groups[-1][0][1]:
@@ -130,9 +131,10 @@ def _host_address(array: Any) -> int:
 
 def _bytes_at(bounds: Bounds, keeper: object) -> Any:
     low, high = bounds
-    return _array({"data": (low, False), "shape": (high - low,), "typestr": "|u1"}, keeper)
+    return described_array({"data": (low, False), "shape": (high - low,), "typestr": "|u1"}, keeper)
 
 
-def _array(interface: dict[str, Any], keeper: object) -> Any:
+def described_array(interface: dict[str, Any], keeper: object) -> Any:
+    """The array that an `__array_interface__` describes. It keeps `keeper` alive."""
     described = SimpleNamespace(__array_interface__=interface | {"version": 3}, keeper=keeper)
     return np.asarray(described)

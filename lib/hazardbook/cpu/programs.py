@@ -39,9 +39,9 @@ class CompiledProgram:
             self.module = ptx.parse(text)
         except BadInput as error:
             raise BadInput(f"{source.name}: {error}") from None
-        self.source, self.text, self.declarations = source, text, Declarations(debug_text)
+        self.source, self.declarations = source, Declarations(debug_text)
         self._kernels = {
-            f.name: CompiledKernel(self.module, f, source) for f in self.module.kernels
+            f.name: CompiledKernel(self.module, f, source, text=text) for f in self.module.kernels
         }
 
     @property

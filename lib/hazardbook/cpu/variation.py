@@ -5,15 +5,17 @@ floats then differ in their rounding, and items that take their places from a co
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from hazardbook.check.launches.source_types import FLOATS, MANTISSA_BITS, SourceType
 from hazardbook.cpu.elements import NamedArray
+from hazardbook.emulator.observers.journal import uses_the_heap
 from hazardbook.ir.ssa import Code, slice_of
 
 DifferenceKind = Literal["rounding", "order", "change"]
+KINDS = get_args(DifferenceKind)  # the mildest first
 WORD, BYTE = SourceType("word", "bits", 4), SourceType("byte", "bits", 1)
 
 
@@ -37,7 +39,7 @@ class Leeway(NamedTuple):
         reorders = any(node.users or node.access.update in ("exch", "cas") for node in updates)
         return cls(
             min(map(MANTISSA_BITS.__getitem__, kinds), default=0),
-            reorders or any(node.op == "timing" for node in stored),
+            reorders or uses_the_heap(code) or any(node.op == "timing" for node in stored),
         )
 
 
@@ -51,6 +53,8 @@ class Difference(NamedTuple):
 
 def difference(one: Any, other: Any, number: SourceType, leeway: Leeway) -> Difference | None:
     """Compares two arrays of bytes, which hold such numbers."""
+    if np.array_equal(one, other):
+        return None
     a, b = (number.values(each.view(number.dtype)) for each in (one, other))
     if not (differs := _differ(a, b, 0)).any():
         return None

@@ -137,7 +137,7 @@ class LaunchFinder:
         if not leads:  # then the emulator will say what it cannot run
             block = kernel.shape or (kernel.max_threads or USUAL_BLOCK, 1, 1)
             leads = [LaunchLead(kernel.launches[0], block, (1, 1, 1), (0, 0, 0), block[0], (), ())]
-        by_shape = {lead.block: lead for lead in reversed(leads)}.values()
+        by_shape = {lead.block: lead for lead in sorted(leads, key=_usual_sizes)}.values()
         return [*leads, *(other for lead in by_shape for other in with_other_sizes(lead))]
 
     def _most_shared(self, candidate: Candidate) -> int:
@@ -198,6 +198,11 @@ class LaunchFinder:
         same = [each for each in errors if stands_for(each, error)]
         strays = sum(not any(stands_for(e, known) for known in self._reported) for e in errors)
         return Shown(request, same[0], strays) if same else None, sizes, meter.dynamic_shared
+
+
+def _usual_sizes(lead: LaunchLead) -> int:
+    """How many of its arguments have not been changed to turn a branch."""
+    return sum(int.from_bytes(data, "little") == lead.size for _, data in lead.arguments)
 
 
 def stands_for(seen: Finding, predicted: Finding) -> bool:

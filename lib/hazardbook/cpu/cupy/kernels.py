@@ -37,7 +37,7 @@ from hazardbook.ir.instructions import Place
 
 
 @cache
-def _compiled(recipe: ModuleRecipe) -> CompiledProgram:
+def compiled_recipe(recipe: ModuleRecipe) -> CompiledProgram:
     if recipe.code is None:
         path = Path(recipe.file_path or "")
         if path.suffix.lower() != ".ptx":
@@ -81,7 +81,7 @@ class _HasRecipe(PartlyEmulated):
         self.options, self.backend = recipe.options, recipe.backend
 
     def compile(self, log_stream: object = None) -> None:
-        _compiled(self._recipe)
+        compiled_recipe(self._recipe)
 
 
 class RawKernel(_HasRecipe):
@@ -109,7 +109,7 @@ class RawKernel(_HasRecipe):
 
     @cached_property
     def _kernel(self) -> CompiledKernel:
-        program = _compiled(self._recipe)
+        program = compiled_recipe(self._recipe)
         if not (function := program.module.functions.get(self.name)) or not function.is_kernel:
             hint = ': declare it extern "C"' * bool(program.matching(self.name))
             raise CUDADriverError(f"CUDA_ERROR_NOT_FOUND: there is no kernel {self.name}{hint}")
@@ -127,7 +127,7 @@ class RawKernel(_HasRecipe):
         # CuPy takes a side of 0 for 1.
         sides = (as_shape([max(int(n), 1) for n in tuple(shape)[:3]]) for shape in (grid, block))
         launch = Launch(next(sides), next(sides), int(shared_mem))
-        call = KernelCall(emulation, kernel, _compiled(self._recipe).declarations)
+        call = KernelCall(emulation, kernel, compiled_recipe(self._recipe).declarations)
         parameters = encoded(call, args)
         try:
             if launch.shared_bytes > (most := self.max_dynamic_shared_size_bytes):
@@ -219,7 +219,7 @@ class RawModule(_HasRecipe):
         return kernel
 
     def get_global(self, name: str) -> arrays.MemoryPointer:
-        emulation, module = current.emulation(), _compiled(self._recipe).module
+        emulation, module = current.emulation(), compiled_recipe(self._recipe).module
         variable = module.variables.get(self._symbol(name))
         if not variable or variable.space not in ("global", "const"):
             raise CUDADriverError(f"CUDA_ERROR_NOT_FOUND: there is no variable {name}")
@@ -233,7 +233,7 @@ class RawModule(_HasRecipe):
     def _symbol(self, name: str) -> str:
         if name not in self.name_expressions:
             return name
-        return _compiled(self._recipe).symbol_of_expression(self.name_expressions.index(name))
+        return compiled_recipe(self._recipe).symbol_of_expression(self.name_expressions.index(name))
 
 
 def like(real: Any, file: str) -> RawKernel | RawModule:

@@ -155,7 +155,7 @@ class Module:
 
 def parse(text: str) -> Module:
     """Finds a module's functions and variables. A function's body is parsed when it is lowered."""
-    text = _without_comments(text)
+    text = without_comments(text)
     if not re.search(r"(?m)^\s*\.version\s+\d", text):
         raise BadInput("it is not PTX: there is no .version line")
     text = _ASSERTION.sub(lambda found: f"{FAILED_ASSERTION};" + "\n" * found[0].count("\n"), text)
@@ -179,7 +179,7 @@ def parse(text: str) -> Module:
     return Module(functions, variables_in(outer_text), outer_text)
 
 
-def _without_comments(text: str) -> str:
+def without_comments(text: str) -> str:
     # Looking out for strings takes four times as long, and few strings hold a comment's opening.
     pattern = _STRING_OR_COMMENT if re.search(r'"[^"\n]*/[/*]', text) else _COMMENT
     return pattern.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), text)

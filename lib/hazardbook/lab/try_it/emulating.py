@@ -11,7 +11,7 @@ from hazardbook.gpu.observing import Row
 from hazardbook.lab.try_it import cell
 from hazardbook.lab.try_it.cell import CellFunction
 from hazardbook.lab.try_it.results import CellFinding, EmulatedRun
-from hazardbook.lab.try_it.vetting import LaunchVetter
+from hazardbook.cpu.vetting import LaunchVetter
 
 SAVED_AS = "try_it_cell.py"
 

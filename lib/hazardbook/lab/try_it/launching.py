@@ -16,7 +16,7 @@ from hazardbook.gpu.observing import Row
 from hazardbook.imports import when_imported
 from hazardbook.lab.try_it import cell
 from hazardbook.lab.try_it.cell import CellFunction
-from hazardbook.lab.try_it.vetting import shape_of
+from hazardbook.cpu.vetting import shape_of
 from hazardbook.lab.try_it.watchdog import watchdog
 
 TRAP = 'extern "C" __global__ void trap() { __trap(); }'

@@ -1,0 +1,85 @@
+"""Making a job's launch on the GPU, under the watcher. Only the worker process imports this."""
+
+import re
+from typing import Any
+
+import cupy
+import numpy as np
+
+from hazardbook.errors import CouldNotCheck
+from hazardbook.gpu import rig
+from hazardbook.gpu.targets import number
+from hazardbook.shake.jobs import Job
+
+LARGEST_DYNAMIC_SHARED = 8  # an attribute of a function, from cuda.h
+LEAD_MS = 0.1  # the host queues the launch meanwhile, so that its own pace is not timed
+
+
+class Card:
+    """Holds a job's buffers on the GPU, and one build of its kernel at a time."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._buffers = [cupy.empty(max(each.size, 1), np.uint8)[: each.size] for each in job.arrays]
+        self._initial = [
+            None if each.contents is None else cupy.asarray(self._with_pointers(each.variable, np.load(each.contents)))
+            for each in job.arrays
+        ]
+        # CuPy passes a NumPy array of one element by value.
+        self._arguments = tuple(
+            self._with_pointers(n, np.frombuffer(data, np.uint8).copy()).view(f"V{len(data)}")
+            for n, data in enumerate(job.arguments)
+        )
+        self._events = cupy.cuda.Event(), cupy.cuda.Event()
+
+    def load(self, ptx: str) -> None:
+        job, module = self._job, cupy.cuda.Module()
+        module.load(_machine_code(ptx))
+        self._kernel = module.get_function(job.symbol)
+        grid, threads, shared = job.launch.blocks, job.launch.threads_per_block, job.launch.shared_bytes
+        cupy.cuda.driver.funcSetAttribute(self._kernel.ptr, LARGEST_DYNAMIC_SHARED, shared)
+        self._cooperates = bool(re.search(r"%envreg[12]\b|cudaCGSynchronize", ptx))
+        if job.waits_for_other_blocks or self._cooperates:
+            fit = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+            sms = cupy.cuda.Device().attributes["MultiProcessorCount"] - 1  # one has the watcher
+            if grid > (room := fit(self._kernel.ptr, threads, shared) * sms):
+                raise CouldNotCheck(
+                    f"its {grid:,} blocks may wait for each other, and only {room:,} fit on this "
+                    "GPU at once"
+                )
+        for n, array in enumerate(job.arrays):
+            if array.variable:
+                memory = cupy.cuda.UnownedMemory(module.get_global_var(array.variable), array.size, module)
+                self._buffers[n] = cupy.ndarray(array.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+                if array.contents is None:
+                    self._initial[n] = cupy.asarray(self._buffers[n].get())
+
+    def launch(self, shared_fill: int) -> float:
+        """Puts the inputs back and launches. Gives the kernel's time in milliseconds."""
+        for buffer, initial in zip(self._buffers, self._initial, strict=True):
+            buffer.data.copy_from_device(initial.data, buffer.size)
+        rig.fill_shared(shared_fill)
+        (grid, block, shared), (start, end) = self._job.launch, self._events
+        with rig.watcher():
+            rig.delay(LEAD_MS)
+            start.record()
+            self._kernel(grid, block, self._arguments, shared, None, self._cooperates)
+            end.record()
+        return float(cupy.cuda.get_elapsed_time(start, end))
+
+    def outputs(self) -> list[Any]:
+        return [buffer.get() for buffer in self._buffers]
+
+    def _with_pointers(self, holder: int | str, data: Any) -> Any:
+        for _, at, array, offset in (p for p in self._job.pointers if p.holder == holder):
+            data[at : at + 8] = np.array([self._buffers[array].data.ptr + offset], "<u8").view("u1")
+        return data
+
+
+def _machine_code(ptx: str) -> bytes:
+    """Code for one model of GPU, such as sm_90a, keeps its target on that model."""
+    own, card = re.search(r"(?m)^\s*\.target\s+(\w+)", ptx), rig.arch()
+    try:
+        return rig.assemble(ptx, own[1] if own and number(own[1]) == number(card) else card)
+    except rig.BuildFailed:  # nvcc may be newer than our assembler, and no newer than the driver
+        return ptx.encode() + b"\0"

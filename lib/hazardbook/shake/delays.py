@@ -1,0 +1,52 @@
+"""Writing random sleeps into a kernel's PTX, just before some of its memory accesses."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from hazardbook.ir import ptx
+
+SLEEP_NS = 2000  # longer than a load from global memory takes, so that another warp gets well ahead
+# The clock differs from one execution to the next, and `who` from one warp or lane to another.
+DELAY = (
+    "{{ .reg .b32 now, who; .reg .pred sleeps; mov.u32 now, %clock; mov.u32 who, %{who}; "
+    "mad.lo.u32 now, who, 0x9E3779B9, now; mul.lo.u32 now, now, 0x85EBCA6B; "
+    "setp.lt.u32 sleeps, now, {threshold}; @sleeps nanosleep.u32 {ns}; }} "
+)
+# The start of an instruction that can race: not one for parameters, or for private or constant data.
+ACCESS = re.compile(
+    r"(?:^|(?<=[;{}:]))(?<!::)(?=\s*(?:@!?[\w%$]+\s+)?"
+    r"(?:ld|st|atom|red|ldmatrix|stmatrix|cp\.async(?!\S*_(?:group|all))|wmma\.(?:load|store))"
+    r"(?!\S*\.(?:param|local|const|nc)\b)\.)"
+)
+
+
+class Delays(NamedTuple):
+    """Where threads may sleep, and how often."""
+
+    lines: Collection[int] | None  # of the PTX, or None for every access
+    by_lane: bool  # whether each lane decides for itself, and not each warp
+    chance: float = 0  # each time that a warp or a lane comes to such an access
+
+    @property
+    def code(self) -> str:
+        who = "laneid" if self.by_lane else "warpid"
+        return DELAY.format(who=who, threshold=int(self.chance * 2**32), ns=SLEEP_NS)
+
+
+def with_delays(text: str, delays: Delays) -> str:
+    """The PTX with sleeps added. Every line keeps its number."""
+    lines = ptx.without_comments(text).split("\n")
+    for number in range(1, len(lines) + 1) if delays.lines is None else set(delays.lines):
+        lines[number - 1] = ACCESS.sub(delays.code, lines[number - 1], count=1)
+    return "\n".join(lines)
+
+
+def only_kernel(text: str, symbol: str) -> str:
+    """The PTX with its other kernels emptied, since each would be assembled again for each delay."""
+    lines = text.split("\n")
+    for other in ptx.parse(text).kernels:
+        first, *inner, last = [*other.text.split("\n"), ""][: max(other.text.count("\n") + 1, 2)]
+        if other.name != symbol and not (first + last).strip() and ".debug_info" not in text:
+            lines[other.first_line : other.first_line + len(inner)] = [""] * len(inner)
+    return "\n".join(lines)

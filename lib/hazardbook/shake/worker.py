@@ -1,0 +1,69 @@
+"""Running a job's rounds in a process of its own, since a fault destroys a CUDA context for good."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import Any, NamedTuple
+
+from loky import ProcessPoolExecutor
+
+from hazardbook.cpu.variation import Leeway
+from hazardbook.errors import CouldNotCheck
+from hazardbook.gpu.observing import CONCURRENT_STREAMS, context_error
+from hazardbook.shake.jobs import Job
+from hazardbook.shake.rounds import Aim, Rounds, Tally
+
+PATIENCE_S = 900  # a last resort, since the watcher ends any launch that hangs
+
+
+class CardReport(NamedTuple):
+    """The rounds that were finished, and what ended the next one if anything did."""
+
+    tallies: list[Tally]
+    fault: str = ""
+
+
+def on_the_card(job: Job, aims: Sequence[Aim], leeway: Leeway, launches: int) -> CardReport:
+    patience = PATIENCE_S + launches * (len(aims) + 2)
+    report: CardReport = _in_a_worker(patience, _rounds, job, aims, leeway, launches)
+    if report.fault and not _in_a_worker(PATIENCE_S, _is_healthy):
+        raise CouldNotCheck(f"{report.fault}, and a new process then found the GPU unhealthy")
+    return report
+
+
+def _in_a_worker(patience: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    pool = ProcessPoolExecutor(1, env=CONCURRENT_STREAMS)
+    try:
+        return pool.submit(function, *arguments).result(patience)
+    except TimeoutError:
+        raise CouldNotCheck(f"the GPU's worker did not finish within {patience:,} s") from None
+    except BrokenExecutor:
+        raise CouldNotCheck("the GPU's worker was killed, perhaps for lack of memory") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _rounds(job: Job, aims: Sequence[Aim], leeway: Leeway, launches: int) -> CardReport:
+    from hazardbook.gpu import rig
+    from hazardbook.shake.card import Card
+
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a kernel's printf would repeat for each launch
+    tallies: list[Tally] = []
+    try:
+        for tally in Rounds(Card(job), job, leeway, launches).all(aims):
+            tallies.append(tally)  # one by one, so that those before a fault are kept
+    except rig.Stalled as stall:
+        return CardReport(tallies, f"it hung on the GPU, and {stall}")
+    except CouldNotCheck:
+        raise
+    except Exception as error:
+        if fault := context_error():
+            return CardReport(tallies, f"it faulted on the GPU, with {fault}")
+        raise CouldNotCheck(f"the launch could not be made on the GPU: {error}") from None
+    return CardReport(tallies)
+
+
+def _is_healthy() -> bool:
+    from hazardbook.gpu import rig
+
+    return bool(rig.health_check()["healthy"])

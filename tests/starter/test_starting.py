@@ -144,6 +144,8 @@ def test_headers_and_data_in_subfolders_are_part_of_a_case(tmp_path):
     (case.kernels / "include/util.hpp").write_text("// the values of table.npy")
     (case.kernels / "table.npy").write_bytes(b"\x93\r\n")
     assert case.source_hash() != before
+    kernel = case.kernels / "kernel.cu"
+    kernel.write_text('#include "include/util.hpp"\n' + kernel.read_text())
     assert main(["export", "mine", "out"]) == 0
     assert (tmp_path / "out/include/util.hpp").exists() and not (
         tmp_path / "out/notes.txt"

@@ -1,6 +1,5 @@
 """Writing the exported folder: the case's code, and a README that is the text for an issue."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from hazardbook.starter import without_stand_in
 TOOLKIT = ["cuda-bindings==12.*", "cuda-toolkit[cccl,cudart,nvcc,nvjitlink,nvrtc]==12.9.*"]
 # What to install for a module, where that is not the module's own name.
 PROVIDERS = {
-    "cupy": ["cupy-cuda12x", "loky", *TOOLKIT],
+    "cupy": ["cupy-cuda12x", *TOOLKIT],
     "cutlass_library": ["nvidia-cutlass==4.2.0.0"],
     "gpu4pyscf": ["cupy-cuda12x[ctk]", "gpu4pyscf-cuda12x"],
     "numba": ["numba-cuda[cu12]"],
@@ -45,7 +44,7 @@ def export(case: Case, folder: Path, results: Path) -> tuple[list[str], bool]:
         claims=verdicts,
         machines=claims.machines(verdicts),
         arms=arms(case.trials),
-        packages=shlex.join(sorted(_packages(case, outside))),
+        packages=shlex.join(sorted(_packages(case, outside, files))),
         faults="faults" in _needs(case),
     )
     files["README.md"] = readme.encode()
@@ -57,12 +56,14 @@ def _needs(case: Case) -> set[str]:
     return {need for trial, _ in arms(case.trials) for need in trial.needs}
 
 
-def _packages(case: Case, outside: OutsideFiles) -> set[str]:
+def _packages(case: Case, outside: OutsideFiles, files: sources.Files) -> set[str]:
     """What pip must install for the arms to run."""
     imported = {module.partition(".")[0] for module, _ in sources.imports_of_arms(case, outside)}
     modules = {"cupy"} | imported & {*PROVIDERS}
     modules |= {need.removeprefix("module:") for need in _needs(case) if need.startswith("module:")}
     packages = {package for module in modules for package in PROVIDERS.get(module, [module])}
-    if any(re.search(r"\bsass\(", text) for text in case.sources().values()):
+    if any(need.startswith("library:") for need in _needs(case)):
+        packages.add("cupy-cuda12x[ctk]")  # with cuFFT, cuBLAS and the other libraries
+    if any(b"nvdisasm" in content for name, content in files.items() if name.endswith(".py")):
         packages.add("nvidia-cuda-nvdisasm")
     return packages

@@ -1,4 +1,4 @@
-"""The code of an export: the case's files, what they use outside its folder, and the harness.
+"""The code of an export: `run.py`, and the case's kernels, headers and data that it needs.
 
 Usually all of it lies in one folder. If the case uses files outside its own folder, the export
 repeats the layout around them, so that every relative path in the case still leads to its file.
@@ -8,29 +8,25 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from importlib.util import decode_source
 from pathlib import Path
 
 from hazardbook.errors import BadInput
 from hazardbook.lab import dependencies, references
 from hazardbook.lab.cases import SOURCE_SUFFIXES, Case
 from hazardbook.lab.references import OutsideFiles
-from hazardbook.lab.trials import arms
+from hazardbook.lab.trials import arms, declared
 from hazardbook.records import store
-from hazardbook.reports.markup import templates
+from hazardbook.reports.export import script
+from hazardbook.reports.export.mentions import mentioned_files
+from hazardbook.reports.export.merging import CannotMerge
 
-GPU = dependencies.PACKAGE / "gpu"
-HARNESS = {
-    "run.py": Path(__file__).with_name("run.py"),
-    "rig_errors.py": dependencies.PACKAGE / "errors.py",
-    **{name: GPU / name for name in ("rig.py", "rig.cuh", "observing.py")},
-    **{f"rig_{name}": GPU / name for name in ("compiler.py", "includes.py", "cache.py")},
-}
+RIG_HEADER = dependencies.PACKAGE / "gpu/rig.cuh"
 FLAT_IMPORTS = {
     rb"\bfrom\s+hazardbook\.gpu\s+import[\s(]+(rig(?:\s+as\s+\w+)?)\b(?:,?\s*\))?": rb"import \1",
-    rb"\bfrom hazardbook\.gpu import includes\b": b"import rig_includes as includes",
-    rb"\bhazardbook\.gpu\.(?=rig|observing)": b"",
-    rb"\bhazardbook\.gpu\.(?=compiler|cache)|\bhazardbook\.(?=errors\b)": b"rig_",
+    rb"\bhazardbook\.gpu\.(?=rig\b)": b"",
 }
+Files = dict[str, bytes]
 
 
 def outside_files(case: Case, results: Path) -> OutsideFiles:
@@ -50,34 +46,75 @@ def outside_files(case: Case, results: Path) -> OutsideFiles:
     return references.outside_files(case, used, hints=paths(earlier))
 
 
-def code(case: Case, outside: OutsideFiles) -> dict[str, bytes]:
+def code(case: Case, outside: OutsideFiles) -> Files:
     """The content of each file, by its path in the export."""
     _require_exportable(case, outside)
+    layout = _ExportLayout(case, outside)
+    rig = script.rig_sources([*map(layout.place, outside.include_folders)])
+    try:
+        theirs, ours = _merged(case, outside, layout, rig)
+    except CannotMerge:
+        theirs, ours = _whole(case, outside, layout, rig)
+    if clashes := theirs.keys() & {*ours, "README.md"}:
+        raise BadInput(
+            f"the export has its own {min(clashes)}; rename the case's file of that name"
+        )
+    return theirs | ours
+
+
+def _merged(
+    case: Case, outside: OutsideFiles, layout: "_ExportLayout", rig: dict[str, str]
+) -> tuple[Files, Files]:
+    """The case's files and ours, where one script holds all the Python that the arms reach."""
+    paths = {*case.files().values(), *outside.files}
+    python = {path for path in paths if path.suffix == ".py"}
+    modules = {
+        path.stem: path
+        for folder in (*outside.import_folders, case.kernels)
+        for path in python
+        if path.parent == folder
+    }
+    if script.RUNNER in modules:
+        raise CannotMerge("a helper has the script's name")
+    statements = script.merged_statements(
+        [trial for trial, _ in declared(case.trials)],
+        sources=rig | {name: decode_source(path.read_bytes()) for name, path in modules.items()},
+        own={"hazardbook"}.union(*(Path(layout.place(p)).with_suffix("").parts for p in python)),
+    )
+    needed = mentioned_files(statements, {*paths, RIG_HEADER})
+    if needed & python:
+        raise CannotMerge("the arms use a Python file by its name")
+    theirs = {layout.place(path): path.read_bytes() for path in needed - {RIG_HEADER}}
+    places = {name: layout.place(path) for name, path in modules.items()}
+    ours = {"run.py": script.merged_script(statements, places).encode()}
+    if RIG_HEADER in needed:
+        ours["rig.cuh"] = RIG_HEADER.read_bytes()
+    home = layout.place(case.kernels)
+    if home != "." and not any(name.startswith(f"{home}/") for name in theirs):
+        ours[f"{home}/.keep"] = b""  # a path such as HERE / "../include" goes through this folder
+    return theirs, ours
+
+
+def _whole(
+    case: Case, outside: OutsideFiles, layout: "_ExportLayout", rig: dict[str, str]
+) -> tuple[Files, Files]:
+    """The case's files and ours, where the script imports the case's Python files as they are."""
     sources = case.sources().values()
     paths = [
         path
         for path in case.files().values()
         if path.suffix in SOURCE_SUFFIXES or any(path.name in text for text in sources)
     ]
-    layout = _ExportLayout(case, outside)
-    files = {layout.place(path): path.read_bytes() for path in (*paths, *outside.files)}
-    harness = {layout.place(case.kernels / n): path.read_bytes() for n, path in HARNESS.items()}
-    if (home := layout.place(case.kernels)) != ".":
-        folders = [os.path.relpath(layout.place(each), home) for each in outside.include_folders]
-        more = "".join(f"INCLUDE_FOLDERS.append(HERE / {folder!r})\n" for folder in folders)
-        harness[f"{home}/rig_compiler.py"] += f"\n\n{more}".encode() * bool(more)
-        launcher = templates.get_template("launcher.txt")
-        import_folders = [*map(layout.place, outside.import_folders)]
-        harness["run.py"] = launcher.render(home=home, import_folders=import_folders).encode()
-    if clashes := files.keys() & {*harness, "README.md"}:
-        raise BadInput(
-            f"the export has its own {min(clashes)}; rename the case's file of that name"
-        )
-    files |= harness
-    for name in (name for name in files if name.endswith(".py")):
+    theirs = {layout.place(path): path.read_bytes() for path in (*paths, *outside.files)}
+    for name in (name for name in theirs if name.endswith(".py")):
         for pattern, flat in FLAT_IMPORTS.items():
-            files[name] = re.sub(pattern, flat, files[name])
-    return files
+            theirs[name] = re.sub(pattern, flat, theirs[name])
+    folders = [layout.place(folder) for folder in (case.kernels, *outside.import_folders)]
+    run = script.importing_script(
+        [trial for trial, _ in arms(case.trials)], [each for each in folders if each != "."]
+    )
+    ours = {"run.py": run.encode(), "rig.py": script.rig_module(rig).encode()}
+    return theirs, ours | {"rig.cuh": RIG_HEADER.read_bytes()}
 
 
 def imports_of_arms(case: Case, outside: OutsideFiles) -> Iterator[tuple[str, str]]:
@@ -106,7 +143,7 @@ def _require_exportable(case: Case, outside: OutsideFiles) -> None:
             'arm="fixed", and no other kind of arm'
         )
     for module, file in imports_of_arms(case, outside):
-        if re.match(r"hazardbook\b(?!\.gpu\.(rig|observing)\b)", module):
+        if re.match(r"hazardbook\b(?!\.gpu\.rig\b)", module):
             raise BadInput(f"{file} imports {module}, but an arm can use only hazardbook.gpu.rig")
 
 

@@ -1,7 +1,4 @@
-"""The exceptions that end a command with a message for the user, and not with a traceback.
-
-An exported case takes a copy of this file, so it must import nothing from the package.
-"""
+"""The exceptions that end a command with a message for the user, and not with a traceback."""
 
 
 class _ErrorWithoutTraceback(Exception):

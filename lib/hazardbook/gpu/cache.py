@@ -1,8 +1,7 @@
 """A cache on disk for slow results, each under a hash of all that went into it.
 
 When the cache outgrows its limit, the entries that were used longest ago are deleted. Any process
-may delete any entry at any time: a reader then simply finds none. An exported case takes a copy of
-this file.
+may delete any entry at any time: a reader then simply finds none.
 """
 
 import fcntl

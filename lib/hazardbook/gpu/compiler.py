@@ -1,6 +1,6 @@
 """Compiling CUDA C++ to PTX and PTX to machine code, with no GPU and no CuPy.
 
-Results are cached on disk. An exported case takes a copy of this file.
+Results are cached on disk. An export uses the template `plain_compiler.txt` in its place.
 """
 
 import functools
@@ -20,7 +20,7 @@ from hazardbook.gpu import includes
 from hazardbook.gpu.cache import remembered
 
 HERE = Path(__file__).parent  # rig.cuh is here
-INCLUDE_FOLDERS = [HERE]  # searched after the caller's. An export adds those of its own headers
+INCLUDE_FOLDERS = [HERE]  # searched after the caller's
 _busy = threading.Lock()
 
 

@@ -1,7 +1,6 @@
 """Finding the headers that CUDA C++ source includes, without running a compiler.
 
-The search ignores `#if`, so it finds every header that the source might include. An exported case
-takes a copy of this file.
+The search ignores `#if`, so it finds every header that the source might include.
 """
 
 import os

@@ -1,7 +1,4 @@
-"""Calling a trial at one point, and telling a GPU fault from a mistake in the trial.
-
-An exported case takes a copy of this file, so it imports nothing of hazardbook.
-"""
+"""Calling a trial at one point, and telling a GPU fault from a mistake in the trial."""
 
 import importlib
 import sys

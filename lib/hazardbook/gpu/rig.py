@@ -1,6 +1,7 @@
 """The rig: what a trial uses to compile kernels, to time them and to stop them if they hang.
 
-Of hazardbook it imports only the compiler and the errors, so that an exported case can take a copy.
+An export copies the definitions that its arms reach. So of hazardbook this file imports only what
+`reports/export/script.py` provides: the compiler, `CouldNotCheck` and `Row`.
 """
 
 import functools

@@ -15,6 +15,7 @@ from hazardbook.errors import BadInput
 from hazardbook.lab.cases import cases_in, find_case
 from hazardbook.lab.trials import arms
 from hazardbook.reports.export import sources
+from hazardbook.reports.export.folder import TOOLKIT, _packages
 
 CASES = pytest.mark.parametrize("case", cases_in(ROOT), ids=lambda case: case.name)
 # Enough of CuPy for the script's own logic to be tested with no GPU. An arm can make it seem
@@ -145,6 +146,12 @@ def test_the_summary_has_the_stored_evidence(tmp_path):
     assert summary.startswith("# The barrier that") and "python run.py --faults" in summary
     assert summary.count("**confirmed**. Given the PTX that is built for Blackwell, the") >= 2
     assert "NVIDIA H200 (driver " in summary and "deepmd-kit/issues/5117" in summary
+
+
+def test_only_the_packages_that_the_arms_use_are_installed():
+    case = find_case("streams")
+    packages = _packages(case, sources.outside_files(case, ROOT / "results"), code(case))
+    assert packages - {*TOOLKIT} == {"cupy-cuda12x[ctk]", "gpu4pyscf-cuda12x"}
 
 
 def test_nothing_is_overwritten(tmp_path, capsys):

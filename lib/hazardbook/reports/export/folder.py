@@ -59,11 +59,13 @@ def _needs(case: Case) -> set[str]:
 def _packages(case: Case, outside: OutsideFiles, files: sources.Files) -> set[str]:
     """What pip must install for the arms to run."""
     imported = {module.partition(".")[0] for module, _ in sources.imports_of_arms(case, outside)}
-    modules = {"cupy"} | imported & {*PROVIDERS}
+    python = b"".join(content for name, content in files.items() if name.endswith(".py"))
+    modules = {"cupy"} | {module for module in imported & {*PROVIDERS} if module.encode() in python}
     modules |= {need.removeprefix("module:") for need in _needs(case) if need.startswith("module:")}
     packages = {package for module in modules for package in PROVIDERS.get(module, [module])}
     if any(need.startswith("library:") for need in _needs(case)):
         packages.add("cupy-cuda12x[ctk]")  # with cuFFT, cuBLAS and the other libraries
-    if any(b"nvdisasm" in content for name, content in files.items() if name.endswith(".py")):
+        packages.remove("cupy-cuda12x")
+    if b"nvdisasm" in python:
         packages.add("nvidia-cuda-nvdisasm")
     return packages

@@ -7,11 +7,11 @@ import pytest
 
 from hazardbook.check.inputs.source import Source
 from hazardbook.cpu.emulation import CompiledKernel, Emulation, LaunchFailed
+from hazardbook.cpu.vetting import LaunchVetter
 from hazardbook.emulator.threads import Launch
 from hazardbook.errors import CouldNotCheck
 from hazardbook.gpu import compiler
 from hazardbook.ir import ptx
-from hazardbook.cpu.vetting import LaunchVetter
 
 RACE = "s[t] = t; int v = s[63 - t];"
 UNPREDICTABLE = "may be used in an address or a branch"

@@ -100,6 +100,7 @@ class Finding:
     # The sites of another finding whose fingerprint this one shares, if it shares one. An entry of
     # a baseline then accepts both.
     known_by: tuple[CodeSite, ...] = field(default=(), compare=False, repr=False, metadata=INTERNAL)
+    advice: str = field(default="", compare=False, repr=False, metadata=INTERNAL)  # ends `message`
     # What the search for its reproduction starts from.
     lead: LaunchLead | None = field(default=None, compare=False, repr=False, metadata=INTERNAL)
     found_in: KernelBuildId | None = field(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from hazardbook import __version__
-from hazardbook.cli import book, check, run, tma, trace
+from hazardbook.cli import book, check, export, run, tma, trace
 from hazardbook.cli.parsing import BAD_INPUT, INTERRUPTED, AddArgument, Parser, Run, complaint
 from hazardbook.errors import BadInput, CouldNotCheck, RunFailed
 from hazardbook.extras import needs_extra
@@ -13,6 +13,7 @@ from hazardbook.extras import needs_extra
 # Each module that declares commands, and the extras of which they need one.
 COMMANDS = {
     book: ["book"],
+    export: [],  # it depends on what is exported
     check: ["check"],
     run: ["check"],
     trace: ["trace-cu12", "trace-cu13"],

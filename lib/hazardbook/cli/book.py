@@ -67,7 +67,7 @@ def _compare(args: argparse.Namespace) -> int:
     return FINDINGS if comparison.changed else DONE
 
 
-def _export(args: argparse.Namespace) -> int:
+def export_case(args: argparse.Namespace) -> int:
     _skip_uri_grammar()
     from hazardbook.lab.cases import default_results, find_case
     from hazardbook.reports.export.folder import export
@@ -118,12 +118,14 @@ def _matching(pattern: str, like: str) -> Callable[[str], str]:
     return checked
 
 
+RESULTS = {
+    "metavar": "DIR",
+    "type": _folder,
+    "help": "the folder with your records (default: ./results)",
+}
+
+
 def declare(command: Command) -> None:
-    results = {
-        "metavar": "DIR",
-        "type": _folder,
-        "help": "the folder with your records (default: ./results)",
-    }
     word = r"\w[\w.-]{0,39}"
 
     add = command("reproduce", _reproduce, "run the notebooks, and replay what cannot be measured")
@@ -181,13 +183,8 @@ def declare(command: Command) -> None:
     add = command("compare", _compare, "list what changed between two machines' records")
     for side in ("one", "other"):
         add(side, metavar="MACHINE", help="a machine's name, such as h200, or its folder's path")
-    add("--results", **results)
+    add("--results", **RESULTS)
     add("--all", action="store_true", help="list every changed timing, not only the largest")
-
-    add = command("export", _export, "write a case as a standalone script, for an upstream issue")
-    add("case", metavar="CASE", help="the case to export, such as barrier")
-    add("folder", metavar="DIR", help="the folder to write, which must be new or empty")
-    add("--results", **results)
 
     add = command("new", _new, "start a case of your own in this folder")
     add("name", metavar="NAME", help="a name for the case, such as lost-update")

@@ -37,7 +37,7 @@ class RequestedBuffer:
         if not isinstance(fill, Path):
             self._array = zeros(math.prod(shape), type.dtype).reshape(shape if size else 0)
         self._type, self._buffer = type, memory.add(self._array.reshape(-1).view(np.uint8))
-        self._memory = memory
+        self._memory, self.request, self.seed = memory, request, seed
         is_zeros = isinstance(fill, int) and fill == 0
         if not (is_zeros or isinstance(fill, Path)):
             self._fill(_elements(fill, type, seed), type)
@@ -59,12 +59,15 @@ class RequestedBuffer:
     def free(self) -> None:
         self._memory.free(self._buffer)
 
+    def contents(self) -> Any:
+        self._buffer.prepare()
+        return self._array
+
     def save(self, path: Path) -> None:
         """NumPy has no bfloat16, so that is saved as float32, which holds every value of it."""
-        self._buffer.prepare()
-        is_bits = self._type.kind == "bfloat"
+        array, is_bits = self.contents(), self._type.kind == "bfloat"
         with replacing(path) as file:
-            np.save(file, self._type.values(self._array) if is_bits else self._array)
+            np.save(file, self._type.values(array) if is_bits else array)
 
 
 def _elements(fill: Any, type: SourceType, seed: tuple[int, int]) -> Elements:

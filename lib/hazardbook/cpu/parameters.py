@@ -39,7 +39,7 @@ class KernelCall:
     def __init__(
         self, emulation: Emulation, kernel: CompiledKernel, declarations: Declarations
     ) -> None:
-        self.emulation, self.kernel, self._declarations = emulation, kernel, declarations
+        self.emulation, self.kernel, self.declarations = emulation, kernel, declarations
         self.parameters = _parameters(kernel, declarations)
         self.addresses: dict[str, int] = {}  # of the arrays, by the names that findings give them
         self.pointers: list[GivenPointer] = []
@@ -82,7 +82,7 @@ class KernelCall:
         """Writes a __constant__ or __device__ variable. An array takes a buffer's contents."""
         variable, device = self._variable(name), self.emulation.device
         kind = "bits" if variable.size in (1, 2, 4, 8) else "opaque"
-        type = self._declarations.variable(variable) or SourceType(name, kind, variable.size)
+        type = self.declarations.variable(variable) or SourceType(name, kind, variable.size)
         try:
             if isinstance(value, ArrayArgument) and type.kind != "pointer":
                 data = self._contents(value, type, name)
@@ -154,9 +154,9 @@ class KernelCall:
         if buffer in self._arrays or not (variable := buffer.variable):
             return self._arrays.get(buffer, [])
         if buffer.space == "local":
-            declared = self._declarations.local_array(self.kernel.function.name, buffer.size)
+            declared = self.declarations.local_array(self.kernel.function.name, buffer.size)
         else:
-            type = self._declarations.variable(variable)
+            type = self.declarations.variable(variable)
             declared = Declaration(variable.short_name, type) if type else None
         if not declared:
             return []

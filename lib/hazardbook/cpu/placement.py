@@ -51,7 +51,9 @@ class ArrayPlacement:
         shift = buffer.start - (first := _host_address(buffer.data))
         layout = {key: interface.get(key) for key in ("shape", "typestr", "strides")}
         layout |= {"descr": interface.get("descr") or [("", interface["typestr"])]}
-        array = described_array(layout | {"data": (address - shift, is_read_only)}, (buffer, keeper))
+        array = described_array(
+            layout | {"data": (address - shift, is_read_only)}, (buffer, keeper)
+        )
         low, high = byte_bounds(array)
         if low < first or high > first + buffer.size:
             raise BadInput(f"an array of shape {array.shape} does not fit in its allocation")

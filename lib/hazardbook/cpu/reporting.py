@@ -77,7 +77,9 @@ class LaunchFindings:
         found = finding_at(severity, node, f"{what} {advice}".strip(), violation.other)
         # With no source lines, an unrolled loop would have a finding for each of its copies.
         cause = None if node.places else violation.buffer.start if violation.buffer else 0
-        return replace(found, rule=rule, cause=cause, needs_volta=violation.kind in IN_ONE_WARP)
+        return replace(
+            found, rule=rule, advice=advice, cause=cause, needs_volta=violation.kind in IN_ONE_WARP
+        )
 
     def _may_be_left(self, barrier: Node) -> bool:
         """Is its loop one that lanes may exit from, as when a queue of work has run out?"""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments
+from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments, split_items
 from hazardbook.cpu.buffers import RequestedBuffer
 from hazardbook.cpu.emulation import Emulation
 from hazardbook.cpu.parameters import KernelCall
@@ -19,6 +19,10 @@ class LaunchRequest(NamedTuple):
     launch: Launch
     arguments: str = ""
     symbols: Sequence[str] = ()  # each like "scale=0.5", for a __constant__ or __device__ variable
+
+    def items(self) -> list[str]:
+        """The text of each argument."""
+        return split_items(self.arguments)
 
     def options(self) -> list[str]:
         """The words of that command line."""
@@ -36,6 +40,7 @@ class RequestedLaunch:
         self, emulation: Emulation, request: LaunchRequest, compile: Callable[[], ChosenProgram]
     ) -> None:
         self._emulation, self._numbers, self.launch = emulation, count(), request.launch
+        self.request = request
         self.buffers: dict[int, RequestedBuffer] = {}  # by their addresses
         self.launch.validate()
         arguments = self._values("--args", request.arguments)

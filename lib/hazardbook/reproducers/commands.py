@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from hazardbook.check.inputs.flags import read_flags, split
+from hazardbook.check.inputs.flags import Flags, read_flags, split
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.programs import ARCH, is_cuda
@@ -78,8 +78,15 @@ def _with_absolute_paths(text: str, folder: Path) -> str:
     is_from_a_file = any(re.match(r"@|--?opt", word) for word in split(text))
     if not is_from_a_file and flags == read_flags(split(text), Path(os.devnull).joinpath):
         return text
-    words = [word for pair in flags.folders for word in pair] + [*flags.macros, *flags.nvcc]
-    words += [word for header in flags.macro_headers for word in ("-imacros", header)]
+    return shlex.join([*words_of(flags), *flags.unknown])
+
+
+def words_of(flags: Flags) -> list[str]:
+    """The options as nvcc takes them, but for the architectures."""
+    words = [
+        word for pair in flags.folders for word in ([f"-I{pair[1]}"] if pair[0] == "-I" else pair)
+    ]
+    words += [*flags.macros, *flags.nvcc]
     words += [word for header in flags.headers for word in ("-include", header)]
-    words += [f"-Xcompiler={option}" for option in flags.host]
-    return shlex.join([*words, *flags.unknown])
+    words += [f"-Xcompiler=-imacros,{header}" for header in flags.macro_headers]
+    return words + [f"-Xcompiler={option}" for option in flags.host]

@@ -35,6 +35,10 @@ class Reproducer(NamedTuple):
     request: LaunchRequest
     seen: Finding
 
+    def settings(self, like: CheckSettings) -> CheckSettings:
+        """Those that the command has."""
+        return _settings_of_run(self.path, self.compiler, like)
+
     @property
     def command(self) -> str:
         options = [*["--kernel", self.kernel] * bool(self.kernel), *self.request.options()]
@@ -147,14 +151,17 @@ def _reproduce(
     return said.partition("cannot be run on the CPU, because ")[2] or said
 
 
+def _settings_of_run(path: Path, given: dict[str, Any], like: CheckSettings) -> CheckSettings:
+    return replace(pyproject.by_project([str(path)], given)[0][1], cache=like.cache)
+
+
 class _Compiler:
     """Gets a file's code as the command will, which for C++ means compiling it with its types."""
 
     def __init__(self, build: _Build, arch: str, settings: CheckSettings) -> None:
         self._source, self._code = build.source, _modules(build)
         self.given = compiler_settings(build.source, arch, settings)
-        [(_, own)] = pyproject.by_project([str(build.source.path)], self.given)
-        self._settings = replace(own, cache=settings.cache)
+        self._settings = _settings_of_run(build.source.path, self.given, settings)
         self.compiles = programs.is_cuda(build.source.path, self._settings)
         self._whole: CompiledProgram | None = None
 

@@ -20,9 +20,13 @@ class Card:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._buffers = [cupy.empty(max(each.size, 1), np.uint8)[: each.size] for each in job.arrays]
-        self._initial = [
-            None if each.contents is None else cupy.asarray(self._with_pointers(each.variable, np.load(each.contents)))
+        self._buffers = [
+            cupy.empty(max(each.size, 1), np.uint8)[: each.size] for each in job.arrays
+        ]
+        self._initial: list[Any] = [
+            None
+            if each.contents is None
+            else cupy.asarray(self._with_pointers(each.variable, np.load(each.contents)))
             for each in job.arrays
         ]
         # CuPy passes a NumPy array of one element by value.
@@ -36,7 +40,11 @@ class Card:
         job, module = self._job, cupy.cuda.Module()
         module.load(_machine_code(ptx))
         self._kernel = module.get_function(job.symbol)
-        grid, threads, shared = job.launch.blocks, job.launch.threads_per_block, job.launch.shared_bytes
+        grid, threads, shared = (
+            job.launch.blocks,
+            job.launch.threads_per_block,
+            job.launch.shared_bytes,
+        )
         cupy.cuda.driver.funcSetAttribute(self._kernel.ptr, LARGEST_DYNAMIC_SHARED, shared)
         self._cooperates = bool(re.search(r"%envreg[12]\b|cudaCGSynchronize", ptx))
         if job.waits_for_other_blocks or self._cooperates:
@@ -49,8 +57,12 @@ class Card:
                 )
         for n, array in enumerate(job.arrays):
             if array.variable:
-                memory = cupy.cuda.UnownedMemory(module.get_global_var(array.variable), array.size, module)
-                self._buffers[n] = cupy.ndarray(array.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+                memory = cupy.cuda.UnownedMemory(
+                    module.get_global_var(array.variable), array.size, module
+                )
+                self._buffers[n] = cupy.ndarray(
+                    array.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0)
+                )
                 if array.contents is None:
                     self._initial[n] = cupy.asarray(self._buffers[n].get())
 

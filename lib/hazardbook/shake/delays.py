@@ -13,7 +13,7 @@ DELAY = (
     "mad.lo.u32 now, who, 0x9E3779B9, now; mul.lo.u32 now, now, 0x85EBCA6B; "
     "setp.lt.u32 sleeps, now, {threshold}; @sleeps nanosleep.u32 {ns}; }} "
 )
-# The start of an instruction that can race: not one for parameters, or for private or constant data.
+# The start of an instruction that can race, and is not for parameters, private or constant data.
 ACCESS = re.compile(
     r"(?:^|(?<=[;{}:]))(?<!::)(?=\s*(?:@!?[\w%$]+\s+)?"
     r"(?:ld|st|atom|red|ldmatrix|stmatrix|cp\.async(?!\S*_(?:group|all))|wmma\.(?:load|store))"
@@ -35,18 +35,23 @@ class Delays(NamedTuple):
 
 
 def with_delays(text: str, delays: Delays) -> str:
-    """The PTX with sleeps added. Every line keeps its number."""
+    return before_accesses(text, delays.lines, delays.code)
+
+
+def before_accesses(text: str, numbers: Collection[int] | None, code: str) -> str:
+    """The PTX with code before the accesses on those lines, or on all. Lines keep their numbers."""
     lines = ptx.without_comments(text).split("\n")
-    for number in range(1, len(lines) + 1) if delays.lines is None else set(delays.lines):
-        lines[number - 1] = ACCESS.sub(delays.code, lines[number - 1], count=1)
+    for number in range(1, len(lines) + 1) if numbers is None else set(numbers):
+        lines[number - 1] = ACCESS.sub(code, lines[number - 1], count=1)
     return "\n".join(lines)
 
 
 def only_kernel(text: str, symbol: str) -> str:
-    """The PTX with its other kernels emptied, since each would be assembled again for each delay."""
+    """The PTX with its other kernels emptied, since they would be assembled for each build."""
     lines = text.split("\n")
     for other in ptx.parse(text).kernels:
-        first, *inner, last = [*other.text.split("\n"), ""][: max(other.text.count("\n") + 1, 2)]
-        if other.name != symbol and not (first + last).strip() and ".debug_info" not in text:
-            lines[other.first_line : other.first_line + len(inner)] = [""] * len(inner)
+        body = other.text.split("\n")
+        has_own_lines = len(body) > 1 and not (body[0] + body[-1]).strip()
+        if other.name != symbol and has_own_lines and ".debug_info" not in text:
+            lines[other.first_line : other.first_line + len(body) - 2] = [""] * (len(body) - 2)
     return "\n".join(lines)

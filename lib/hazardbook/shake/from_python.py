@@ -56,7 +56,10 @@ def run(
         raise BadInput(f"args must be a list or a tuple, not {type(args).__name__}")
     given = _described(tuple(args))
     if hasattr(kernel, "py_func"):
-        (program, name), given = _numba_program(kernel, given, f"sm_{gpu.sm}"), (*_flattened(given),)
+        (program, name), given = (
+            _numba_program(kernel, given, f"sm_{gpu.sm}"),
+            (*_flattened(given),),
+        )
     else:
         program, name = _cupy_program(kernel)
     arrays = [*_arrays(given)]
@@ -64,7 +67,7 @@ def run(
     copies = [_copied(bounds, arrays[members[0]].is_on_device) for bounds, members in groups]
 
     def prepare(emulation: Emulation) -> tuple[KernelCall, list[bytes]]:
-        placed = {}
+        placed: dict[_Array, ArrayArgument] = {}
         for ((_, high), members), data in zip(groups, copies, strict=True):
             shift = emulation.device.memory.add(data.copy()).start + len(data) - high
             placed |= {arrays[n]: _placed(arrays[n].layout, shift) for n in members}

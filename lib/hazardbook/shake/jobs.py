@@ -62,9 +62,11 @@ def job_for(
         where = holder.name if isinstance(holder, Variable) else holder
         pointers.append(JobPointer(where, at, buffers.index(buffer), address - buffer.start))
     if (total := sum(buffer.size for buffer in buffers)) > MOST_BYTES:
-        raise BadInput(f"the buffers have {total:,} bytes, and the limit on a GPU is {MOST_BYTES:,}")
+        raise BadInput(
+            f"the buffers have {total:,} bytes, and the limit on a GPU is {MOST_BYTES:,}"
+        )
     text = only_kernel(kernel.text, kernel.function.name)
-    buffers += [device.variable(kernel.module, each) for each in _variables(call)]
+    buffers += [device.variable(kernel.module, each) for each in variables_of(call)]
     arrays = []
     for n, buffer in enumerate(buffers):
         file = None
@@ -72,11 +74,13 @@ def job_for(
             buffer.prepare()
             np.save(file := folder / f"{n}.npy", buffer.data[: buffer.size])
         number = variation.number_in(call.arrays_in(buffer), buffer.size)
-        arrays.append(JobArray(buffer.size, number, file, buffer.variable.name if buffer.variable else ""))
+        arrays.append(
+            JobArray(buffer.size, number, file, buffer.variable.name if buffer.variable else "")
+        )
     return Job(text, kernel.function.name, launch, arguments, arrays, pointers, waits), buffers
 
 
-def _variables(call: KernelCall) -> list[Variable]:
+def variables_of(call: KernelCall) -> list[Variable]:
     """Those that were set, or that the kernel may write. Addresses differ from build to build."""
     module, function = call.kernel.module, call.kernel.function
     texts = (f.text for f in module.functions.values() if f is function or not f.is_kernel)

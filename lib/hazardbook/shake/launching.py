@@ -36,8 +36,8 @@ USUAL_LAUNCHES, MOST_LAUNCHES, MOST_AIMS = 100, 100_000, 8
 PATIENCE_S = 30  # for the emulator, where the launch is to be made whatever it says
 HELD_BACK = (
     "{} was not launched on the GPU, because {}. To launch it anyway on a card of your own, pass "
-    "--faults, or faults=True in Python. A hang or a fault then destroys a CUDA context, and leaves "
-    "a line in the driver's log"
+    "--faults, or faults=True in Python. A hang or a fault then destroys a CUDA context, and "
+    "leaves a line in the driver's log"
 )
 
 
@@ -50,11 +50,15 @@ def require_a_gpu() -> Gpu:
 
 
 def shake(
-    prepare: Prepare, launch: Launch, launches: int, faults: bool, **options: Any
+    prepare: Prepare,
+    launch: Launch,
+    repeat: int = USUAL_LAUNCHES,
+    faults: bool = False,
+    **options: Any,
 ) -> ShakeResult:
     """`options` are those of `Emulation`."""
-    if type(launches) is not int or not 1 <= launches <= MOST_LAUNCHES:
-        raise BadInput(f"the number of launches must be from 1 to {MOST_LAUNCHES:,}, not {launches}")
+    if type(repeat) is not int or not 1 <= repeat <= MOST_LAUNCHES:
+        raise BadInput(f"repeat must be from 1 to {MOST_LAUNCHES:,}, not {repeat}")
     gpu, vetter = require_a_gpu(), LaunchVetter()
     emulation = Emulation(observers=[vetter, *[_Deadline()] * faults], **options)
     call, arguments = prepare(emulation)
@@ -76,7 +80,7 @@ def shake(
     leeway, waits = _leeway(call.kernel), any(vetter.launches().values()) and not faults
     with TemporaryDirectory(prefix="hazardbook-") as folder:
         job, buffers = job_for(call, launch, arguments, waits, Path(folder))
-        tallies, fault = worker.on_the_card(job, aims, leeway, launches)
+        tallies, fault = worker.on_the_card(job, aims, leeway, repeat)
     result.rounds = [_round(each, tallies[0], races, call, buffers) for each in tallies]
     changed = {id(races[t.aim]) for t in tallies if t.example and t.aim is not None}
     result.findings = [
@@ -89,7 +93,7 @@ def shake(
 
 
 def danger_of(emulated: EmulationResult, vetter: LaunchVetter) -> str:
-    """Why the launch could hang or fault a GPU, as far as the emulator can tell. "" if it cannot."""
+    """Why the launch could hang or fault a GPU, or "" if the emulator vouches for it."""
     if danger := vetter.danger([*emulated.findings, *emulated.suppressed]):
         return danger
     if emulated.not_run:
@@ -121,14 +125,18 @@ def _round(
     example, sites = "", () if tally.aim is None else races[tally.aim].sites
     if tally.example:
         buffer, (_, offset, values) = buffers[tally.example[0]], tally.example[1]
-        element, usual, own = variation.described(call.arrays_in(buffer), buffer.name, offset, values)
+        element, usual, own = variation.described(
+            call.arrays_in(buffer), buffer.name, offset, values
+        )
         example = f"{element} was {own}, and is usually {usual}"
     places = (own_place(site.places) or ("PTX", site.position) for site in sites)
     return GpuRound(
         "" if not tally.delays else "lanes" if tally.delays.by_lane else "warps",
         tuple(f"{PurePath(file).name}:{line}" for file, line in sorted(set(places))),
         tally.launches,
-        *(tally.kinds[kind] for kind in ("change", "rounding", "order")),
+        tally.kinds["change"],
+        tally.kinds["rounding"],
+        tally.kinds["order"],
         round(tally.ms / plain.ms, 2),
         example,
     )

@@ -31,7 +31,8 @@ class GpuRound:
         said = f"{self.label}, the output changed in {self.changed:,} of {self.launches:,} launches"
         said += f": {self.example}." if self.example else "."
         for name, how in HARMLESS.items():
-            said += f" In {count:,} it differed {how}." * bool(count := getattr(self, name))
+            if count := getattr(self, name):
+                said += f" In {count:,} it differed {how}."
         return said + f" A launch took {self.cost:.1f} times as long." * bool(self.delays)
 
 

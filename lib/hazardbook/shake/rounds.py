@@ -1,4 +1,4 @@
-"""Launching one job many times, as it is and with delays, and counting how often its output changes."""
+"""Launching a job many times, as it is and with delays, and counting the outputs that change."""
 
 import hashlib
 import statistics
@@ -111,12 +111,16 @@ class Rounds:
         for _, fill in zip(range(self._launches), cycle(SHARED_FILLS)):
             times.append(self._card.launch(fill))
             found = [*self._differences(self._card.outputs())]
-            if worst := max(found, key=lambda each: variation.KINDS.index(each[1].kind), default=None):
+            if worst := max(
+                found, key=lambda each: variation.KINDS.index(each[1].kind), default=None
+            ):
                 kinds[worst[1].kind] += 1
                 example = example or (worst if worst[1].kind == "change" else None)
         return Tally(aim, delays, self._launches, kinds, statistics.median(times), example)
 
     def _differences(self, output: list[Any]) -> Iterator[tuple[int, Difference]]:
-        for n, (array, usual, own) in enumerate(zip(self._job.arrays, self._usual, output, strict=True)):
+        for n, (array, usual, own) in enumerate(
+            zip(self._job.arrays, self._usual, output, strict=True)
+        ):
             if found := variation.difference(usual, own, array.number, self._leeway):
                 yield n, found

@@ -1,4 +1,4 @@
-"""Running a job's rounds in a process of its own, since a fault destroys a CUDA context for good."""
+"""Running a job's rounds in a process of its own, since a fault destroys a CUDA context."""
 
 import os
 from collections.abc import Callable, Sequence

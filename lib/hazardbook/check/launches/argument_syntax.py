@@ -43,10 +43,10 @@ def parse_arguments(text: str, depth: int = 0) -> tuple[Any, ...]:
     """Each is a number, None, a `TypedNumber`, a `BufferRequest`, or a tuple for a structure."""
     if depth > DEEPEST:
         raise BadInput(f"braces are more than {DEEPEST} deep")
-    return tuple(_argument(item, depth) for item in _split(text))
+    return tuple(_argument(item, depth) for item in split_items(text))
 
 
-def _split(text: str) -> list[str]:
+def split_items(text: str) -> list[str]:
     """At the commas that are in no brackets or quotes."""
     items, closers = [""], list[str]()
     for token in re.findall(r'"[^"]*"|.', text, re.DOTALL):
@@ -119,10 +119,10 @@ def _fill(text: str, type: SourceType) -> Any:
         return file
     if text == "iota":
         return text
-    if text.startswith("{") and text.endswith("}") and (items := _split(text[1:-1])):
+    if text.startswith("{") and text.endswith("}") and (items := split_items(text[1:-1])):
         return [_value(item, type) for item in items]
     if random := re.fullmatch(r"random\s*(?:\((.*)\))?", text, re.DOTALL):
-        return _random([*map(_number, _split(random[1] or ""))], type)
+        return _random([*map(_number, split_items(random[1] or ""))], type)
     if _number(text) is None and text not in ("true", "false"):
         fills = "a number, iota, random, random(LOW, HIGH), a list such as {1, 2}, or a .npy file"
         raise BadInput(f"a fill is {fills}")

@@ -3,9 +3,10 @@
 from hazardbook.ir.ptx.calls import lower
 from hazardbook.ir.ptx.declarations import FormalParameter, InitialValue, Relocation
 from hazardbook.ir.ptx.linking import link
-from hazardbook.ir.ptx.syntax import Function, Module, parse
+from hazardbook.ir.ptx.syntax import NAME, Function, Module, parse, without_comments
 
 __all__ = [
+    "NAME",
     "FormalParameter",
     "Function",
     "InitialValue",
@@ -14,4 +15,5 @@ __all__ = [
     "link",
     "lower",
     "parse",
+    "without_comments",
 ]

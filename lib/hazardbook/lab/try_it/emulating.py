@@ -6,12 +6,12 @@ from pathlib import Path, PurePath
 
 from hazardbook import cpu
 from hazardbook.check.findings import Finding, grouped
+from hazardbook.cpu.vetting import LaunchVetter
 from hazardbook.errors import CouldNotCheck
 from hazardbook.gpu.observing import Row
 from hazardbook.lab.try_it import cell
 from hazardbook.lab.try_it.cell import CellFunction
 from hazardbook.lab.try_it.results import CellFinding, EmulatedRun
-from hazardbook.cpu.vetting import LaunchVetter
 
 SAVED_AS = "try_it_cell.py"
 

@@ -10,13 +10,13 @@ from unittest.mock import patch
 
 import cupy
 
+from hazardbook.cpu.vetting import shape_of
 from hazardbook.emulator.threads import Launch, as_shape
 from hazardbook.gpu import rig
 from hazardbook.gpu.observing import Row
 from hazardbook.imports import when_imported
 from hazardbook.lab.try_it import cell
 from hazardbook.lab.try_it.cell import CellFunction
-from hazardbook.cpu.vetting import shape_of
 from hazardbook.lab.try_it.watchdog import watchdog
 
 TRAP = 'extern "C" __global__ void trap() { __trap(); }'

@@ -10,11 +10,12 @@ from hazardbook.check.findings import LaunchLead
 from hazardbook.check.launches.source_types import FLOATS, SourceType
 from hazardbook.check.names import readable
 from hazardbook.check.search.launches import FEW
+from hazardbook.check.search.slicing import Field
 from hazardbook.cpu.requested import LaunchRequest
 from hazardbook.emulator.threads import WARP, Launch
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.instructions import Shape
-from hazardbook.reproducers.inputs import Array, Field, KernelInputs, Number, Parameter
+from hazardbook.reproducers.inputs import Array, KernelInputs, Number, Parameter
 
 # What the buffers hold. "sizes" is what the launch search assumes: small numbers, except that what
 # a whole block reads alike is a size.
@@ -51,7 +52,7 @@ class Candidate(NamedTuple):
     def _known_sizes(self) -> dict[Field | Variable, int]:
         known = self.lead.known
         return {
-            (index, at): known.buffers[buffer] - offset
+            Field(index, at): known.buffers[buffer] - offset
             for index, argument in enumerate(known.arguments)
             for at, buffer, offset in (argument.pointers if argument else ())
         }

@@ -8,13 +8,12 @@ from hazardbook.check.launches.parameters import QUALIFIER
 from hazardbook.check.launches.source_types import FLOATS, INTEGERS, TYPES, Declaration, SourceType
 from hazardbook.check.search.arguments import operations_in
 from hazardbook.check.search.inputs import is_float
-from hazardbook.check.search.slicing import field_of
+from hazardbook.check.search.slicing import Field, field_of
 from hazardbook.cpu.declarations import Declarations
 from hazardbook.emulator.kernels import LoadedKernel
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.ssa import Node
 
-Field = tuple[int, int]  # the index of a parameter, and an offset into it
 BY_KIND = {(type.kind, type.size): type for type in TYPES.values()}
 OF_THE_THREAD = {"tid.x", "tid.y", "tid.z", "laneid"}
 
@@ -100,16 +99,16 @@ class KernelInputs:
 
     def _members(self, index: int, type: SourceType) -> Iterator[Number | Array]:
         if type.kind != "opaque":
-            yield from (self._member((index, m.offset), m.type) for m in type.scalars())
+            yield from (self._member(Field(index, m.offset), m.type) for m in type.scalars())
             return
         offset = 0
         while offset < type.size:  # the pieces that the code reads, and padding between them
-            if read := self._reads.get((index, offset)):
+            if read := self._reads.get(Field(index, offset)):
                 size = max(read.form.type.bits // 8, 1)
             else:
                 ends = [at for n, at in self._reads if n == index and at > offset] or [type.size]
                 size = next(n for n in (8, 4, 2, 1) if offset % n == 0 and offset + n <= min(ends))
-            yield self._member((index, offset), SourceType("", "bits", size))
+            yield self._member(Field(index, offset), SourceType("", "bits", size))
             offset += size
 
     def _member(self, field: Field, type: SourceType) -> Number | Array:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.findings import Finding, LaunchLead
 from hazardbook.check.search.leads import lead_of
+from hazardbook.check.search.slicing import Field
 from hazardbook.cpu.emulation import Emulation, LaunchFailed
 from hazardbook.cpu.parameters import KernelCall
 from hazardbook.cpu.programs import ChosenProgram
@@ -38,7 +39,7 @@ from hazardbook.reproducers.candidates import (
     shortened,
     with_other_sizes,
 )
-from hazardbook.reproducers.inputs import Field, KernelInputs
+from hazardbook.reproducers.inputs import KernelInputs
 
 # What `run` calls the faults that each rule of `check` predicts. It cannot see those of the others.
 RULES_OF_RUN = {
@@ -190,7 +191,7 @@ class LaunchFinder:
             self._work += meter.work
         ends = {buffer.start: end for buffer, end in meter.ends.items() if buffer.space == "global"}
         sizes: dict[Field | Variable, int] = {
-            (holder, at): ends.get(address, 0)
+            Field(holder, at): ends.get(address, 0)
             for holder, at, address in requested.call.pointers
             if isinstance(holder, int)
         }

@@ -11,7 +11,7 @@ from hazardbook.gpu import rig
 from hazardbook.gpu.targets import number
 from hazardbook.shake.jobs import Job
 
-LARGEST_DYNAMIC_SHARED = 8  # an attribute of a function, from cuda.h
+LOCAL_BYTES, LARGEST_DYNAMIC_SHARED = 3, 8  # attributes of a function, from cuda.h
 LEAD_MS = 0.1  # the host queues the launch meanwhile, so that its own pace is not timed
 
 
@@ -40,31 +40,34 @@ class Card:
         job, module = self._job, cupy.cuda.Module()
         module.load(_machine_code(ptx))
         self._kernel = module.get_function(job.symbol)
-        grid, threads, shared = (
-            job.launch.blocks,
-            job.launch.threads_per_block,
-            job.launch.shared_bytes,
-        )
-        cupy.cuda.driver.funcSetAttribute(self._kernel.ptr, LARGEST_DYNAMIC_SHARED, shared)
         self._cooperates = bool(re.search(r"%envreg[12]\b|cudaCGSynchronize", ptx))
-        if job.waits_for_other_blocks or self._cooperates:
-            fit = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
-            sms = cupy.cuda.Device().attributes["MultiProcessorCount"] - 1  # one has the watcher
-            if grid > (room := fit(self._kernel.ptr, threads, shared) * sms):
-                raise CouldNotCheck(
-                    f"its {grid:,} blocks may wait for each other, and only {room:,} fit on this "
-                    "GPU at once"
-                )
+        self._make_room()
         for n, array in enumerate(job.arrays):
             if array.variable:
-                memory = cupy.cuda.UnownedMemory(
-                    module.get_global_var(array.variable), array.size, module
-                )
-                self._buffers[n] = cupy.ndarray(
-                    array.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0)
-                )
+                address, device = module.get_global_var(array.variable), cupy.cuda.Device().id
+                memory = cupy.cuda.UnownedMemory(address, array.size, module, device)
+                pointer = cupy.cuda.MemoryPointer(memory, 0)
+                self._buffers[n] = cupy.ndarray((array.size,), np.uint8, pointer)
                 if array.contents is None:
                     self._initial[n] = cupy.asarray(self._buffers[n].get())
+
+    def _make_room(self) -> None:
+        driver, runtime = cupy.cuda.driver, cupy.cuda.runtime
+        function, launch = self._kernel.ptr, self._job.launch
+        driver.funcSetAttribute(function, LARGEST_DYNAMIC_SHARED, launch.shared_bytes)
+        # A launch that needs a larger stack waits for running kernels, and so for the watcher.
+        stack = driver.funcGetAttribute(LOCAL_BYTES, function)
+        if stack > runtime.deviceGetLimit(runtime.cudaLimitStackSize):
+            runtime.deviceSetLimit(runtime.cudaLimitStackSize, stack)
+        if self._job.waits_for_other_blocks or self._cooperates:
+            shape = launch.threads_per_block, launch.shared_bytes
+            sms = cupy.cuda.Device().attributes["MultiProcessorCount"] - 1  # one has the watcher
+            room = driver.occupancyMaxActiveBlocksPerMultiprocessor(function, *shape) * sms
+            if launch.blocks > room:
+                raise CouldNotCheck(
+                    f"its {launch.blocks:,} blocks may wait for each other, and only {room:,} fit "
+                    "on this GPU at once"
+                )
 
     def launch(self, shared_fill: int) -> float:
         """Puts the inputs back and launches. Gives the kernel's time in milliseconds."""

@@ -15,6 +15,7 @@ from hazardbook.check.inputs.python.recipes import ModuleRecipe
 from hazardbook.check.inputs.source import Source
 from hazardbook.check.launches.encoding import ArrayArgument
 from hazardbook.check.launches.source_types import type_of_dtype
+from hazardbook.check.names import readable
 from hazardbook.cpu.emulation import Emulation
 from hazardbook.cpu.parameters import KernelCall, from_python
 from hazardbook.cpu.placement import Bounds, described_array, overlapping
@@ -130,7 +131,9 @@ def _cupy_program(kernel: Any) -> ChosenProgram:
         raise BadInput(f"expected a cupy.RawKernel or a Numba kernel, not {type(kernel).__name__}")
     if kernel.code is None and not kernel.file_path.lower().endswith(".ptx"):
         raise BadInput(f"delays can be written only into PTX, and {kernel.file_path} is not PTX")
-    how = tuple(kernel.options), kernel.backend, False, tuple(kernel.name_expressions or ())
+    # A kernel from `RawModule.get_function` has its symbol, but not the expression that named it.
+    templates = (readable(kernel.name),) * ("<" in readable(kernel.name))
+    how = tuple(kernel.options), kernel.backend, False, templates
     recipe = ModuleRecipe(kernel.code, kernel.file_path, *how, kernel.name, callers())
     return compiled_recipe(recipe), kernel.name
 

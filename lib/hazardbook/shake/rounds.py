@@ -5,29 +5,24 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import cycle
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hazardbook.cpu import variation
 from hazardbook.cpu.variation import Difference, Leeway
 from hazardbook.shake.delays import SLEEP_NS, Delays, with_delays
 from hazardbook.shake.jobs import Job
 
+if TYPE_CHECKING:
+    from hazardbook.shake.card import Card
+
 # A read that comes too early would otherwise find the last launch's value, which is the right one.
 SHARED_FILLS = 0, 0xFFFFFFFF, 0x7B7B7B7B
 FOR_THE_REFERENCE = 9  # launches, whose commonest output is taken for the usual one
-MOST_CHANCE, MOST_STEPS, FOR_A_STEP = 0.25, 6, 9
+MOST_CHANCE, MOST_STEPS, FOR_A_STEP = 0.25, 10, 9
 # How many times as long as the plain kernel a delayed one should take.
 AIMED_COST, WIDE_COST = 2.5, 20.0
 LONGEST_MS = 100.0  # for a delayed launch, which must stay far within the watcher's deadline
 ACCESSES_PER_NS = 8  # the most that the warps of one SM can start
-
-
-class LaunchingCard(Protocol):
-    """What `shake.card.Card` does."""
-
-    def load(self, ptx: str) -> None: ...
-    def launch(self, shared_fill: int) -> float: ...
-    def outputs(self) -> list[Any]: ...
 
 
 class Aim(NamedTuple):
@@ -51,7 +46,7 @@ class Tally(NamedTuple):
 class Rounds:
     """The rounds of launches for one job."""
 
-    def __init__(self, card: LaunchingCard, job: Job, leeway: Leeway, launches: int) -> None:
+    def __init__(self, card: "Card", job: Job, leeway: Leeway, launches: int) -> None:
         self._card, self._job, self._leeway, self._launches = card, job, leeway, launches
 
     def all(self, aims: Sequence[Aim]) -> Iterator[Tally]:
@@ -91,9 +86,9 @@ class Rounds:
             delays = delays._replace(chance=chance)
             self._card.load(with_delays(self._job.ptx, delays))
             added = statistics.median(self._card.launch(0) for _ in range(FOR_A_STEP)) - plain_ms
-            if added <= allowed_ms and (chance == MOST_CHANCE or 2 * added > allowed_ms):
+            if added <= allowed_ms and (chance == MOST_CHANCE or 3 * added > allowed_ms):
                 break
-            chance = min(chance * 0.8 * allowed_ms / max(added, allowed_ms / 20), MOST_CHANCE)
+            chance = min(chance * 0.6 * allowed_ms / max(added, allowed_ms / 20), MOST_CHANCE)
         return delays
 
     def _usual_output(self) -> list[Any]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
+from functools import cache
 from typing import Any, NamedTuple
 
 from loky import ProcessPoolExecutor
@@ -13,6 +14,7 @@ from hazardbook.gpu.observing import CONCURRENT_STREAMS, context_error
 from hazardbook.shake.jobs import Job
 from hazardbook.shake.rounds import Aim, Rounds, Tally
 
+IDLE_S = 5
 PATIENCE_S = 900  # a last resort, since the watcher ends any launch that hangs
 
 
@@ -25,29 +27,46 @@ class CardReport(NamedTuple):
 
 def on_the_card(job: Job, aims: Sequence[Aim], leeway: Leeway, launches: int) -> CardReport:
     patience = PATIENCE_S + launches * (len(aims) + 2)
-    report: CardReport = _in_a_worker(patience, _rounds, job, aims, leeway, launches)
-    if report.fault and not _in_a_worker(PATIENCE_S, _is_healthy):
-        raise CouldNotCheck(f"{report.fault}, and a new process then found the GPU unhealthy")
+    report: CardReport = _in_the_worker(patience, _rounds, job, aims, leeway, launches)
+    if report.fault:
+        _end_the_worker()
+        if not _in_the_worker(PATIENCE_S, _is_healthy):
+            raise CouldNotCheck(f"{report.fault}, and a new process then found the GPU unhealthy")
     return report
 
 
-def _in_a_worker(patience: float, function: Callable[..., Any], *arguments: Any) -> Any:
-    pool = ProcessPoolExecutor(1, env=CONCURRENT_STREAMS)
+@cache
+def _pool() -> Any:
+    """Starting a worker takes longer than most jobs, so it waits a little for another."""
+    return ProcessPoolExecutor(1, timeout=IDLE_S, initializer=_silence, env=CONCURRENT_STREAMS)
+
+
+def _end_the_worker() -> None:
+    _pool().shutdown(kill_workers=True)
+    _pool.cache_clear()
+
+
+def _in_the_worker(patience: float, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return pool.submit(function, *arguments).result(patience)
-    except TimeoutError:
-        raise CouldNotCheck(f"the GPU's worker did not finish within {patience:,} s") from None
-    except BrokenExecutor:
-        raise CouldNotCheck("the GPU's worker was killed, perhaps for lack of memory") from None
-    finally:
-        pool.shutdown(kill_workers=True)
+        return _pool().submit(function, *arguments).result(patience)
+    except BaseException as error:  # such as an interrupt: launches must not go on unattended
+        _end_the_worker()
+        if isinstance(error, TimeoutError):
+            raise CouldNotCheck(f"the GPU's worker did not finish within {patience:,} s") from None
+        if isinstance(error, BrokenExecutor):
+            raise CouldNotCheck("the GPU's worker was killed, perhaps for lack of memory") from None
+        raise
+
+
+def _silence() -> None:
+    """What a kernel prints would be repeated for each launch."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _rounds(job: Job, aims: Sequence[Aim], leeway: Leeway, launches: int) -> CardReport:
     from hazardbook.gpu import rig
     from hazardbook.shake.card import Card
 
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a kernel's printf would repeat for each launch
     tallies: list[Tally] = []
     try:
         for tally in Rounds(Card(job), job, leeway, launches).all(aims):

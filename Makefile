@@ -40,6 +40,7 @@ report:
 	"$(PYTHON)" benchmarks/speed_page.py
 	"$(PYTHON)" benchmarks/check_corpus.py
 	"$(PYTHON)" benchmarks/machine_code.py
+	"$(PYTHON)" benchmarks/delays.py
 	"$(PYTHON)" benchmarks/installs.py
 	"$(PYTHON)" benchmarks/emulator_speed.py
 	"$(PYTHON)" benchmarks/numba_suite.py

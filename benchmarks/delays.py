@@ -3,7 +3,8 @@
     PYTHONPATH=tests python benchmarks/delays.py --measure
 
 Each broken example gets the launch that `check` prints for it, and its fixed form gets the same
-one. A launch that could hang or fault the GPU is left out. With no option, this fills docs/shake.md.
+one. A launch that could hang or fault the GPU is left out. With no option, this only fills
+docs/shake.md.
 """
 
 import argparse
@@ -93,7 +94,7 @@ def main() -> None:
     head = ["GPU", "Safe to launch", "Wrong as they are", "With aimed delays", "With any delays"]
     head += ["Fixed ones wrong", "Median cost of aimed delays"]
     rows = [row(*each) for each in recorded(BENCHMARK).items()]
-    fill(PAGE, "delays", table(head, rows) if rows else NOT_MEASURED)
+    fill(PAGE, "make report: delays", table(head, rows) if rows else NOT_MEASURED)
 
 
 if __name__ == "__main__":

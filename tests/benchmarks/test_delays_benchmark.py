@@ -15,4 +15,4 @@ def test_a_safe_example_is_counted_and_one_that_races_on_a_branch_is_left_out(mo
     figures = delays.measured(examples, repeat=12)
     assert figures[TITLES[1]]["broken"] is None
     row = delays.row("pretend", figures)
-    assert row[1:6] == ["1 of 2", "0 (0%)", "1 (100%)", "1 (100%)", "0 (0%) of 2"]
+    assert row[1:6] == ["1 of 2", "0 (0%)", "1 (100%)", "1 (100%)", "0 (0%) of 1"]

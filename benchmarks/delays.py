@@ -9,6 +9,7 @@ docs/shake.md.
 
 import argparse
 import statistics
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,6 +43,8 @@ def measured(examples: Sequence[Any], repeat: int) -> dict[str, Any]:
 
     def outcome(name: str, is_fixed: bool) -> dict[str, Any] | None:
         shaken = shake_request(requests[name], lambda: (programs[is_fixed], name), repeat=repeat)
+        for fault in (found for found in shaken.findings if found.rule == "gpu-fault"):
+            sys.exit(f"nothing more is launched, since this was not expected:\n{fault}")
         if not shaken.rounds:
             return None
         plain, *delayed = shaken.rounds

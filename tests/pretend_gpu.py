@@ -109,9 +109,7 @@ class PretendGpu:
 
     def launch(self, kernel, launch, arguments):
         schedule = Sleeping(int(self.random.integers(2**31)))
-        options = LaunchOptions(
-            lambda: schedule, shared_fill=self.fill, most_instructions=20_000, finds_races=False
-        )
+        options = LaunchOptions(lambda: schedule, shared_fill=self.fill, finds_races=False)
         report = kernel.launch(launch, arguments, self.device, options, [schedule])
         self.launches, self.ms = self.launches + 1, schedule.ms
         if any(each.kind is ViolationKind.OUT_OF_BOUNDS for each in report.violations):

@@ -1,7 +1,8 @@
 """Deciding from an emulated run whether the same code is safe to launch on a real GPU.
 
 Wrong data is safe. Anything that could make a kernel hang or fault is not. So a race is safe only
-while the value that it spoils is used as data, and never in an address or a branch.
+while the value that it spoils is used as data, and never in an address or a branch. A branch
+that only chooses between two pieces of arithmetic, as those in `logf` do, counts as arithmetic.
 """
 
 import sys
@@ -91,19 +92,39 @@ class LaunchVetter(Observer):
         """All that goes into an address or a branch, also through memory and across launches."""
         codes = {id(code): code for _, code in self._launches}.values()
         nodes = [node for code in codes for node in code.nodes]
-        deciding = slice_of(value for node in nodes for value in _deciding_inputs(node))
+        choices = {
+            n: phis for n in nodes if n.op == "branch" and (phis := _chosen_by(n)) is not None
+        }
+        acting = (node for node in nodes if node not in choices)
+        deciding = slice_of(value for node in acting for value in _deciding_inputs(node))
         while True:
             buffers = self._read_by(deciding)
-            writes = {n for n, own in self._buffers.items() if n.access.writes and own & buffers}
-            if any(node.op == "copy" for node in writes):  # no operand says what a copy has read
-                writes |= {node for node in nodes if node.op == "copy"}
-            if writes <= deciding:
+            more = {n for n, own in self._buffers.items() if n.access.writes and own & buffers}
+            if any(node.op == "copy" for node in more):  # no operand says what a copy has read
+                more |= {node for node in nodes if node.op == "copy"}
+            more |= {branch for branch, phis in choices.items() if phis & deciding}
+            if more <= deciding:
                 return deciding
-            deciding |= slice_of(writes)
+            deciding |= slice_of(more)
 
     def _read_by(self, nodes: set[Node]) -> set[Buffer]:
         reads = (node for node in nodes & self._buffers.keys() if node.access.reads)
         return {buffer for node in reads for buffer in self._buffers[node]}
+
+
+def _chosen_by(branch: Node) -> set[Node] | None:
+    """The values that a branch chooses, if its sides meet again after nothing but arithmetic."""
+    ahead, phis = set(branch.block.successors), set[Node]()
+    while True:
+        block = min(ahead, key=lambda each: each.order)
+        if block.order <= branch.block.order or block.loops != branch.block.loops:
+            return None
+        phis |= {node for node in block.nodes if node.op == "phi"}
+        if len(ahead) == 1:
+            return phis
+        if not block.successors or any(node.effect for node in block.nodes):
+            return None
+        ahead = ahead - {block} | set(block.successors)
 
 
 def _deciding_inputs(node: Node) -> list[Node]:

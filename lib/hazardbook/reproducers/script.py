@@ -44,7 +44,7 @@ def by_value(layout, *members):
     return np.frombuffer(data, f"V{len(data)}")
 """
 SPOIL = '''
-# Without this, a read that comes too early finds the last launch's value, which is the right one.
+# Without this, a read that comes too early finds the correct value, from the last launch.
 SPOIL = """extern "C" __global__ void spoil(unsigned word) {
   extern __shared__ volatile unsigned words[];
   for (int i = threadIdx.x; i < 12288; i += blockDim.x) words[i] = word;

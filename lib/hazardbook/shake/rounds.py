@@ -15,7 +15,7 @@ from hazardbook.shake.jobs import Job
 if TYPE_CHECKING:
     from hazardbook.shake.card import Card
 
-# A read that comes too early would otherwise find the last launch's value, which is the right one.
+# A read that comes too early would otherwise find the correct value, from the last launch.
 SHARED_FILLS = 0, 0xFFFFFFFF, 0x7B7B7B7B
 FOR_THE_REFERENCE = 9  # launches, whose commonest output is taken for the usual one
 MOST_CHANCE, MOST_STEPS, FOR_A_STEP = 0.25, 10, 9

@@ -36,6 +36,7 @@ class GlobalSharing:
             for array in by_address[address] if effect.width else ():
                 self.arrays[node] = by_address[address]
                 self._accesses[array].append(node)
+        self._updates: dict[Hashable, set[Node]] = {}
         self._indexed_updates: dict[Node, bool] = {}
         self._plain_addresses: dict[Node, bool] = {}
 
@@ -124,17 +125,27 @@ class GlobalSharing:
         is counted up from a loaded offset, as a row of a sparse matrix is.
         """
         if node not in self._indexed_updates:
-            place, made_of = location(node), ingredients(node.operands[:1])
-            rivals = (n for array in self.arrays[node] for n in self._accesses[array])
-            alike = [n for n in rivals if not n.access.strong and location(n) == place]
-            self._indexed_updates[node] = (
-                node in alike
-                and alike[0].op == "load"
-                and any(n.op == "store" for n in alike)
-                and sum(n.op == "load" for n in made_of) == 1
-                and not any(n.op in ("atomic", "warp") or is_carried(n) for n in made_of)
+            is_an_update = any(node in self._updates_of(array) for array in self.arrays[node])
+            made_of = ingredients(node.operands[:1]) if is_an_update else set()
+            self._indexed_updates[node] = sum(n.op == "load" for n in made_of) == 1 and not any(
+                n.op in ("atomic", "warp") or is_carried(n) for n in made_of
             )
         return self._indexed_updates[node]
+
+    def _updates_of(self, array: Hashable) -> set[Node]:
+        """The weak accesses to those of its places that are loaded first, and are stored to."""
+        if array not in self._updates:
+            weak = [node for node in self._accesses[array] if not node.access.strong]
+            by_place = defaultdict(list)
+            for node in weak if {"load", "store"} <= {node.op for node in weak} else ():
+                by_place[location(node)].append(node)
+            self._updates[array] = {
+                node
+                for alike in by_place.values()
+                if alike[0].op == "load" and any(each.op == "store" for each in alike)
+                for node in alike
+            }
+        return self._updates[array]
 
     def has_a_plain_address(self, node: Node) -> bool:
         """Is its address free of what each block reads for itself, such as an offset?"""

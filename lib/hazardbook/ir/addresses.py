@@ -1,10 +1,10 @@
 """What an address points into (its base), and how it is computed (as a linear sum of terms)."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from hazardbook.ir.effects import Variable
+from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Code, Node, Value, slice_of
 
 MOST_ORIGINS = 16
@@ -16,6 +16,7 @@ CARRIES |= {"sub": slice(1), "mad": slice(2, 3), "selp": slice(2)}
 CARRIES |= {"part": slice(1), "pack": slice(1, 2)}  # a split pointer is traced by its upper half
 # The operations that give every thread and iteration the same address.
 FIXED = ("address", "parameter", "cvta", "add", "part", "pack")
+LINEAR = frozenset(("cvta", "cvt", "part", "pack", "neg", "add", "sub", "mul", "mad", "shl"))
 # What a pointer points into: a variable, a kernel parameter (with the pointer's offset in it), or
 # the load or conversion that gave a pointer of which nothing more is known.
 Base = Variable | tuple[Value, int] | Node
@@ -127,36 +128,44 @@ def address_slice(access: Node, within: Callable[[Node], bool] | None = None) ->
 
 def fixed_bytes(access: Node) -> range | None:
     """The bytes accessed, counted from the base, if they are the same in all threads and passes."""
-    terms = summed((access.offset, 1), (address := access.operands[0], 1))
-    start, width = terms.pop(1, 0), access.access.width
-    if not (width and isinstance(address, Node) and list(terms.values()) == [1]):
+    address, width = access.operands[0], access.access.width
+    if not (width and isinstance(address, Node) and _is_fixed(address)):
         return None
-    fixed = all(node.op in FIXED for node in slice_of([address]))
-    return range(start, start + width) if fixed else None
+    terms = summed((access.offset, 1), (address, 1))
+    start = terms.pop(1, 0)
+    return range(start, start + width) if list(terms.values()) == [1] else None
+
+
+def _is_fixed(address: Node) -> bool:
+    made_of = reachable([address], lambda node: node.inputs if node.op in FIXED else ())
+    return all(node.op in FIXED for node in made_of)
 
 
 def summed(*parts: tuple[Value, int]) -> LinearSum:
     """The sum of these values, each times its factor, expanded into its terms."""
-    terms = Counter[Hashable]()
+    terms: LinearSum = {}
     for value, factor in parts:
         _expand(value, factor, terms, DEEPEST_SUM)
     return {term: factor for term, factor in terms.items() if factor}
 
 
-def _expand(value: Value, times: int, terms: Counter[Hashable], depth: int) -> None:
+def _expand(value: Value, times: int, terms: LinearSum, depth: int) -> None:
     if isinstance(value, int):
-        terms[1] += value * times
+        terms[1] = terms.get(1, 0) + value * times
         return
     parts = addends(value) if depth else []
     for part, factor in parts:
         _expand(part, times * factor, terms, depth - 1)
     if not parts:
-        terms[formula(value)] += times
+        term = formula(value)
+        terms[term] = terms.get(term, 0) + times
 
 
 def addends(value: Node) -> list[tuple[Value, int]]:
     """The terms of the node with their factors, if it is a linear operation. Otherwise none."""
-    match value.op if "hi" not in value.form.mode else "", value.operands:
+    if value.op not in LINEAR or "hi" in value.form.mode:
+        return []
+    match value.op, value.operands:
         case ("cvta" | "cvt", [a]) | ("part", [a, 0]) | ("pack", [Node() as a, _]):
             return [(a, 1)]
         case "neg", [a]:

@@ -108,8 +108,10 @@ def slice_of(starts: Iterable[Node], within: Callable[[Node], bool] | None = Non
 
 
 def build(program: Program) -> Code:
-    """Puts a kernel in SSA form, and removes its dead code."""
+    """Puts a kernel in SSA form, and removes its dead code. This uses its instructions up."""
     blocks, loops = flow.build(program.instructions)
+    # Each is then freed as its node is made, which is far quicker than once it has left the cache.
+    program.instructions.clear()
     roots = _Renaming(blocks, program.preset).rename()
     return Code(blocks, loops, _remove_dead_code(blocks, roots))
 

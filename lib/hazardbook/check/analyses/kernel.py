@@ -20,6 +20,7 @@ from hazardbook.ir import ssa
 from hazardbook.ir.addresses import Addresses, Base
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.effects import Access
+from hazardbook.ir.flow import Loop
 from hazardbook.ir.instructions import Program
 from hazardbook.ir.waits import GLOBAL, Wait, find_waits
 
@@ -43,6 +44,8 @@ class Kernel:
         # The most threads that a block can have, if anything says so.
         known = [math.prod(shape) for shape in self._shapes if shape]
         self.max_threads = program.most_threads if None in self._shapes else max(known)
+        # Whether a poll that finds a value leaves its loop. It is kept by `can_end`.
+        self.ends_a_wait: dict[tuple[Loop, ssa.Node, int], bool] = {}
 
     @cached_property
     def addresses(self) -> Addresses:
@@ -116,10 +119,9 @@ class Kernel:
 
     def in_global_memory(self, *, reads: bool) -> list[ssa.Node]:
         """The accesses that may read global memory, or with `reads=False` may write it."""
-        return [
-            node
-            for node in self.code.accesses
-            if (node.access.reads if reads else node.access.writes)
-            and node.op != "descriptor"
-            and self.addresses.space(node) in GLOBAL
-        ]
+        return [n for n in self._global_accesses if (n.access.reads if reads else n.access.writes)]
+
+    @cached_property
+    def _global_accesses(self) -> list[ssa.Node]:
+        accesses = (node for node in self.code.accesses if node.op != "descriptor")
+        return [node for node in accesses if self.addresses.space(node) in GLOBAL]

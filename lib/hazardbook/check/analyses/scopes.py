@@ -89,7 +89,7 @@ def waits_of_any_scope(kernel: Kernel) -> list[Wait]:
 
 def can_end(kernel: Kernel, write: Node, wait: Wait) -> bool:
     """Can a write to the polled array end the wait? A constant must be one that it accepts."""
-    own, polled = fixed_bytes(write), [fixed_bytes(poll) for poll in wait.polls]
+    own, polled = fixed_bytes(write), map(fixed_bytes, wait.polls)
     if own and all(each and set(each).isdisjoint(own) for each in polled):
         return False  # it is to another word
     if write.access.update in ("add", "or") and write.operands[-1] == 0:
@@ -98,10 +98,13 @@ def can_end(kernel: Kernel, write: Node, wait: Wait) -> bool:
         return True
     if len(wait.polls) > 1 or not isinstance(value := write.operands[-1], int):
         return True
-    facts, loop = ThreadFacts(kernel, wait.polls[0]), wait.loop
-    facts.suppose(wait.polls[0], value)
-    ways_out = ((b, s) for b in loop.exits for s in b.successors if s not in loop.blocks)
-    return any(facts.allows(*way) for way in ways_out)
+    poll, loop = wait.polls[0], wait.loop
+    if (key := (loop, poll, value)) not in kernel.ends_a_wait:
+        facts = ThreadFacts(kernel, poll)
+        facts.suppose(poll, value)
+        ways_out = ((b, s) for b in loop.exits for s in b.successors if s not in loop.blocks)
+        kernel.ends_a_wait[key] = any(facts.allows(*way) for way in ways_out)
+    return kernel.ends_a_wait[key]
 
 
 def reach_of_wait(kernel: Kernel, wait: Wait, writes: list[Node]) -> Reach:

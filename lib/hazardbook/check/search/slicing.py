@@ -95,12 +95,12 @@ class KernelSlice(Executable):
         self.has_guards = any(node.guard is not None for node in self.shared)
         relaxes = any(is_relaxed(node.effect) for node in code.effects)
         self.has_signals = relaxes or any(map(self.can_signal, self.stores))
-        self.has_hidden_writes = self._has_hidden_writes()
         self._pointers = addresses.bases(code.accesses)
         # The blocks whose branch is the last way out of a loop, with the loop and where that leads.
         self.last_exits = dict(filter(None, map(_last_exit, reversed(code.loops))))
         self._variables_of: dict[Loop, list[Node]] = {}
         self.later_passes: dict[object, set[Node]] = {}  # kept by `changed_by_later_passes`
+        self._bounds_checks: set[Node] | None = None
         self.computes_stored_values = False
         # Few kernels need more dynamic shared memory than this, and shadowing more takes longer.
         self.dynamic_bytes = USUAL_SHARED
@@ -218,7 +218,8 @@ class KernelSlice(Executable):
         polled = access in self.plain_polls or (access.access.writes and bool(self.plain_polls))
         return access.access.strong or polled
 
-    def _has_hidden_writes(self) -> bool:
+    @cached_property
+    def has_hidden_writes(self) -> bool:
         """Can another block write its shared memory, or a pointer that has been through memory?"""
         stored = (node.operands[-1] for node in self.code.accesses if node.op == "store")
         escapes = any(o.space == "shared" for v in stored for o in self.addresses.origins(v))
@@ -266,6 +267,7 @@ class KernelSlice(Executable):
                 wanted += self.take_overlapping(stores, node)
         for kept in (self._segments, self._computed_phis, self._variables_of, self.later_passes):
             kept.clear()
+        self._bounds_checks = None
 
     def _bases(self, access: Node) -> set[Base | None]:
         """The shared variables that it may reach. None stands for any."""
@@ -299,9 +301,12 @@ class KernelSlice(Executable):
 
     def bounds_checks(self) -> set[Node]:
         """The comparisons in which an argument, or a value from global memory, has a part."""
-        given = (n for n in self.needed - self.shared if n.op in ("parameter", "load", "atomic"))
-        computed = reachable(given, lambda node: self.needed.intersection(node.users))
-        return {node for node in computed if node.op == "setp"}
+        if self._bounds_checks is None:
+            own = self.needed - self.shared
+            given = (node for node in own if node.op in ("parameter", "load", "atomic"))
+            computed = reachable(given, lambda node: self.needed.intersection(node.users))
+            self._bounds_checks = {node for node in computed if node.op == "setp"}
+        return self._bounds_checks
 
     def widths(self, variable: Variable) -> set[int]:
         """The widths in which single threads read or write a shared variable."""
@@ -357,7 +362,8 @@ def local_indexing(
 def _synchronises(node: Node) -> bool:
     effect = node.effect
     waits = isinstance(effect, CopyGroup) and effect.waits
-    return waits or node.op in ("barrier", "phase") or effect == WarpOperation("sync")
+    is_a_syncwarp = isinstance(effect, WarpOperation) and effect.kind == "sync"
+    return waits or is_a_syncwarp or node.op in ("barrier", "phase")
 
 
 def _last_exit(loop: Loop) -> tuple[Block, tuple[Loop, Block]] | None:

@@ -11,14 +11,9 @@ from hazardbook.ir.flow import ENDS_A_BLOCK, Block
 from hazardbook.ir.ssa import Code, Node, Value, slice_of
 
 GRID_SYNC = ExternalCall("cudaCGSynchronize")  # as Numba calls it. C++ has its own in PTX
-
-
-class Step(NamedTuple):
-    """One instruction of a segment."""
-
-    node: Node
-    compute: Compute | None  # for plain arithmetic
-    live_out: bool  # whether threads in other segments may still need its earlier value
+# One instruction of a segment, with its arithmetic if it is only that, and whether threads in other
+# segments may still need its earlier value. A named tuple is far slower to make and to unpack.
+Step = tuple[Node, Compute | None, bool]
 
 
 @dataclass(eq=False)
@@ -56,6 +51,7 @@ class Executable:
         self._computed_phis: dict[tuple[Block, Block], list[tuple[Node, Value]]] = {}
         self._last_uses: dict[Segment, dict[Node, list[Node]]] = {}
         self._loop_states: dict[Block, LoopState] = {}
+        self.passes_clocks: bool | None = None  # kept by `RaceDetector`, for all of its launches
 
     def computes(self, node: Node) -> bool:
         """Is this instruction's result worked out? A subclass can run just a slice of the code."""
@@ -73,8 +69,11 @@ class Executable:
         tests = isinstance(effect, Phase) and effect.action in ("test", "parity")
         return tests or isinstance(effect, Barrier | WarpOperation) or effect == GRID_SYNC
 
-    def needs_whole_warp(self, node: Node) -> bool:
-        return node.op == "matrix" or node.form.opcode.startswith(("mma", "wmma", "movmatrix"))
+    def first_for_a_whole_warp(self, nodes: list[Node]) -> Node | None:
+        opcodes = "mma", "wmma", "movmatrix"
+        return next(
+            (n for n in nodes if n.op == "matrix" or n.form.opcode.startswith(opcodes)), None
+        )
 
     def can_signal(self, access: Node) -> bool:
         """Can this access pass a release on to another thread, or receive one?"""
@@ -82,18 +81,17 @@ class Executable:
 
     def segment(self, block: Block) -> Segment:
         """The segment that the block starts with."""
-        if block not in self._segments:
+        if not (first := self._segments.get(block)):
             pieces: list[list[Node]] = [[]]
             for node in block.nodes:
                 pieces[-1].append(node)
                 if node.effect and self.may_wait(node):
                     pieces.append([])
-            following = None
-            for number, nodes in reversed(list(enumerate(pieces))):
-                following = self._segment(block, nodes, number, following)
-            assert following
-            self._segments[block] = following
-        return self._segments[block]
+            while pieces:
+                first = self._segment(block, pieces.pop(), len(pieces), first)
+            assert first
+            self._segments[block] = first
+        return first
 
     def _segment(
         self, block: Block, nodes: list[Node], number: int, following: Segment | None
@@ -103,12 +101,10 @@ class Executable:
         steps = []
         for node in nodes[:-1] if has_last else nodes:
             if node.op != "phi" and self.runs(node):
-                steps.append(Step(node, self.arithmetic(node), _is_live_out(node, first, end)))
+                compute = None if node.effect else self.arithmetic(node)
+                steps.append((node, compute, _is_live_out(node, first, end)))
         position = (*block.position, -1, number)
-        last, matrix = (
-            nodes[-1] if has_last else None,
-            next(filter(self.needs_whole_warp, nodes), None),
-        )
+        last, matrix = nodes[-1] if has_last else None, self.first_for_a_whole_warp(nodes)
         return Segment(block, nodes, steps, last, position, following, matrix)
 
     def phis(self, source: Block, target: Block) -> list[tuple[Node, Value]]:
@@ -121,6 +117,8 @@ class Executable:
 
     def computed_phis(self, source: Block, target: Block) -> list[tuple[Node, Value]]:
         """Those of `phis` whose values are worked out."""
+        if len(target.predecessors) < 2:
+            return []
         if (found := self._computed_phis.get((source, target))) is None:
             found = [pair for pair in self.phis(source, target) if self.computes(pair[0])]
             self._computed_phis[source, target] = found

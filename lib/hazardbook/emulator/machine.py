@@ -84,6 +84,7 @@ class Machine:
         self._polling: Ready = {}  # threads that go on only once no others can
         self._after: dict[Node, Segment] = {}
         self._passes: dict[Block, int] = {}
+        self._counted: tuple[Mask, int] = None, 0
         self._progress_at_last_round = self._rounds = self._hopeless_rounds = 0
         self._is_counting = False  # whether a loop that yielded in this round may end by itself
 
@@ -116,7 +117,13 @@ class Machine:
         return KernelFailed(reason)
 
     def is_everyone(self, active: Mask) -> bool:
-        return int(np.count_nonzero(active)) == self.live_threads
+        return self._count(active) == self.live_threads
+
+    def _count(self, active: Mask) -> int:
+        """No mask is ever changed, and a group keeps its own for as long as it stays together."""
+        if active is not self._counted[0]:
+            self._counted = active, int(np.count_nonzero(active))
+        return self._counted[1]
 
     def resume(self, node: Node, active: Mask, result: Bits | None = None) -> None:
         """Let threads go on from an instruction that they have waited at."""
@@ -152,7 +159,7 @@ class Machine:
     def _step(self, segment: Segment, active: Mask) -> None:
         if segment.matrix and not (active := self.warps.whole_warps(segment, active)).any():
             return
-        count = int(np.count_nonzero(active))
+        count = self._count(active)
         everyone = count == self.live_threads
         self._execute(segment, active, everyone)
         self.instructions += len(segment.steps) + 2
@@ -247,13 +254,14 @@ class Machine:
             return [(targets[not choice], active)]
         if not (count := np.count_nonzero(taking := np.logical_and(active, choice))):
             return [(targets[1], active)]
-        if count == np.count_nonzero(active):
+        if count == self._count(active):
             return [(targets[0], active)]
         return [(targets[0], taking), (targets[1], active ^ taking)]
 
     def _jump(self, source: Block, target: Block, active: Mask, everyone: bool) -> None:
         registers, executable = self.registers, self.executable
-        values = {phi: registers[value] for phi, value in executable.computed_phis(source, target)}
+        phis = executable.computed_phis(source, target)
+        values = {phi: registers[value] for phi, value in phis} if phis else {}
         if target.order > source.order:
             self._passes.pop(target, None)
             yields = False

@@ -67,7 +67,8 @@ class TrialInputs:
         return None if value is None else (value, EXACT)
 
     def _known(self, node: Node) -> Tainted | None:
-        arguments, field = self._launch.known.arguments, self._kernel.field_of(node)
+        arguments = self._launch.known.arguments
+        field = self._kernel.field_of(node) if arguments else None
         if not (field and field.number < len(arguments) and (argument := arguments[field.number])):
             return None
         value, type = bytearray(argument.value), node.form.type
@@ -95,16 +96,16 @@ class TrialInputs:
         self.has_made_up_a_size = True
         if bits <= 8:
             return np.int64(launch.switches)
-        if all(user.op in ("shl", "shr") and user.operands[1] is node for user in node.users):
-            return np.int64(launch.size % 8)  # it is a number of bits
+        if _is_a_count_of_bits(node):
+            return np.int64(launch.size % 8)
         lower, upper = times * launch.size, (times + 1) * launch.size
         if launch.apart:
             primes = _primes_from(launch.size, launch.threads)[:: launch.apart]
             lower, upper = primes[ordinal % DISTINCT], primes[(ordinal + DISTINCT // 2) % DISTINCT]
             if self._kernel.is_a_stride(node):
                 lower, upper = lower * STRIDE, upper * STRIDE
-        if all(user.op == "and" and len(user.inputs) == 2 for user in node.users):
-            return np.int64((1 << (lower - 1).bit_length()) - 1)  # it is a mask for an index
+        if _is_a_mask_for_an_index(node):
+            return np.int64((1 << (lower - 1).bit_length()) - 1)
         return np.int64(lower + (upper << 32) * _is_two_words(node))
 
     def load(self, node: Node, address: Bits, active: Mask) -> Tainted:
@@ -112,7 +113,7 @@ class TrialInputs:
         kernel = self._kernel
         if kernel.addresses.space(node) == "local":
             return noise(address, node.rank) & 31, UNKNOWN
-        if address.ndim and ((used := address[active]) == used[0]).all():
+        if address.ndim and (used := address[active])[0] == used[-1] and (used == used[0]).all():
             address = used[0]
         taint = DATA if address.ndim else ARGUMENTS
         if kernel.is_pointer(node):
@@ -134,7 +135,8 @@ class TrialInputs:
         if data == "wide" and bits == 8 and node.form.type.kind == "s":
             return (random & 255) - 128
         mask = 2 ** min(bits, 32) - 1 if data == "wide" else 63
-        return random & mask | (random >> 8 & mask) * _is_two_words(node) << 32
+        lower = random & mask
+        return lower | (random >> 8 & mask) << 32 if _is_two_words(node) else lower
 
     def atomic(self, node: Node, address: Bits, amount: Bits, active: Mask) -> Tainted:
         """A counter gives tickets from zero, and a swap succeeds every other time or so.
@@ -180,6 +182,16 @@ def _is_two_words(node: Node) -> bool:
     joined = any(user.op == "pack" and user.operands[1] in uppers for user in uses)
     carried = any(each.op == "carry" for user in uses for each in user.inputs)
     return bool(uppers) and not (joined or carried)
+
+
+@lru_cache(maxsize=1024)
+def _is_a_count_of_bits(node: Node) -> bool:
+    return all(user.op in ("shl", "shr") and user.operands[1] is node for user in node.users)
+
+
+@lru_cache(maxsize=1024)
+def _is_a_mask_for_an_index(node: Node) -> bool:
+    return all(user.op == "and" and len(user.inputs) == 2 for user in node.users)
 
 
 @lru_cache(maxsize=1024)

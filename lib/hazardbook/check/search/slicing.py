@@ -211,8 +211,8 @@ class KernelSlice(Executable):
     def may_wait(self, node: Node) -> bool:
         return not isinstance(node.effect, ExternalCall) and super().may_wait(node)
 
-    def needs_whole_warp(self, node: Node) -> bool:
-        return False  # the result of a matrix instruction is made up
+    def first_for_a_whole_warp(self, nodes: list[Node]) -> None:
+        return None  # the result of a matrix instruction is made up
 
     def can_signal(self, access: Node) -> bool:
         polled = access in self.plain_polls or (access.access.writes and bool(self.plain_polls))

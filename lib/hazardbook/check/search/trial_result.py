@@ -1,6 +1,7 @@
 """Running one trial launch, and what is kept of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from hazardbook.check.search.global_memory import Footprint
 from hazardbook.check.search.later_passes import Cut
@@ -9,6 +10,7 @@ from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.symptoms import taint_of_reaching
 from hazardbook.check.search.taint import DATA, ImplausibleLaunch, Symptom
 from hazardbook.check.search.trial_run import TrialRun
+from hazardbook.emulator.executable import Segment
 from hazardbook.emulator.machine import Registers
 from hazardbook.emulator.threads import Mask
 from hazardbook.emulator.violations import LaunchEnded, OverLimit, ViolationKind
@@ -33,7 +35,7 @@ class TrialResult:
     on_data: set[Node]  # those of them that no argument decides
     per_thread: set[Node]  # and those whose condition was not the same for the whole block
     blocks: set[Block]
-    seen_by_all: set[Block]  # those that every thread came to
+    visited: dict[Segment, Mask]  # the threads that came to each part of those
     reached: dict[Node, Mask]  # the threads that came to each of the kernel's targets
     cuts: frozenset[Cut]
     repeated: set[Loop]  # the loops of which it has run more than one pass
@@ -57,6 +59,11 @@ class TrialResult:
         is_odd = self.implausible or self.symptoms or self.overruns or self.kernel.has_guards
         steered = (self.taints.get(each) for each in self.kernel.predicates)
         return bool(is_odd or any(self.decided.values()) or any(steered))
+
+    @cached_property
+    def seen_by_all(self) -> set[Block]:
+        """The blocks that every thread came to."""
+        return {each.block for each, at in self.visited.items() if each.last and at.all()}
 
     @property
     def reads_data(self) -> bool:
@@ -109,7 +116,7 @@ def run_trial(kernel: KernelSlice, launch: TrialLaunch, budget: int) -> TrialRes
         run.on_data,
         run.per_thread,
         {segment.block for segment in run.visited},
-        {each.block for each, at in run.visited.items() if each.last and at.all()},
+        run.visited,
         {node: at for each, at in run.visited.items() for node in targets.intersection(each.nodes)},
         frozenset(run.loops.cuts),
         run.loops.repeated,

@@ -34,6 +34,7 @@ from hazardbook.emulator.loads import WINDOW_BITS
 from hazardbook.emulator.machine import Machine
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.observers.barrier_rounds import BarrierRounds
+from hazardbook.emulator.observers.conflicts import SYNC
 from hazardbook.emulator.runtime import Device, Runtime
 from hazardbook.emulator.threads import Mask, ballot, for_each
 from hazardbook.emulator.violations import (
@@ -50,7 +51,6 @@ from hazardbook.ir.effects import (
     Foreign,
     Phase,
     Variable,
-    WarpOperation,
 )
 from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node, Value
@@ -119,6 +119,8 @@ class TrialRun(Machine):
             if compute and len(operands) == 2:
                 a, b = operands
                 bits, taint = compute(registers[a], registers[b]), taint_of(a, 0) | taint_of(b, 0)
+            elif compute and len(operands) == 1:
+                bits, taint = compute(registers[a := operands[0]]), taint_of(a, 0)
             elif compute:
                 bits, taint = compute(*map(read, operands)), EXACT
                 for operand in operands:
@@ -211,7 +213,7 @@ class TrialRun(Machine):
 
     def _wait_at(self, node: Node, active: Mask) -> None:
         self.steps += ACCESS_COST
-        if node.op == "warp" and node.effect != WarpOperation("sync"):
+        if node.op == "warp" and node.effect != SYNC:
             self.global_memory.shuffled = self.ordering.now
         else:
             self.global_memory.settle()
@@ -238,7 +240,7 @@ class TrialRun(Machine):
 
     def _branch(self, branch: Node, active: Mask) -> list[tuple[Block, Mask]]:
         ways = self._ways(branch, active)
-        if branch in self.on_data:
+        if self.detours and branch in self.on_data:
             ways = self._with_a_detour(branch, active, ways)
         for side, _ in ways:
             self.edges.add((branch, side))
@@ -256,21 +258,20 @@ class TrialRun(Machine):
 
     def _ways(self, branch: Node, active: Mask) -> list[tuple[Block, Mask]]:
         block, ways = branch.block, super()._branch(branch, active)
-        taint, is_uniform = (
-            self.taint(branch.operands[0]),
-            not self.registers[branch.operands[0]].ndim,
-        )
+        condition = branch.operands[0]
+        taint, is_uniform = self.taint(condition), not self.registers[condition].ndim
         if not is_uniform:
             self.per_thread.add(branch)
         if taint >= DATA or ((taint or self.on_data) and self.kernel.is_decided_in_block(branch)):
             self.on_data.add(branch)
         # What the whole block decides alike, it could have been launched to decide.
-        self.decided[branch] |= (
-            min(taint, DATA if taint == UNKNOWN else ARGUMENTS) if is_uniform else taint
-        )
+        if is_uniform and taint > ARGUMENTS:
+            self.decided[branch] |= DATA if taint == UNKNOWN else ARGUMENTS
+        else:
+            self.decided[branch] |= taint
         if branch.op == "switch":
             return ways
-        if taint and any(target.traps for target, _ in ways):
+        if taint and (ways[0][0].traps or ways[-1][0].traps):
             # Real data and indices pass an assertion. One on the arguments rules the launch out.
             if taint <= ARGUMENTS and is_uniform:
                 if not self.made_up.is_round:

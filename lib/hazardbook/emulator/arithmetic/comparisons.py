@@ -12,13 +12,14 @@ from hazardbook.emulator.arithmetic.bits import (
     as_single,
     choose,
     integer_type,
-    ordered_reader,
+    reader,
     type_names,
 )
 from hazardbook.emulator.arithmetic.bitwise import joining
 from hazardbook.emulator.arithmetic.formats import FORMATS
 from hazardbook.ir.instructions import SECOND, Form
 
+SIGN = np.int64(-(2**63))
 ORDERINGS: dict[str, Compute] = {
     name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
@@ -93,7 +94,9 @@ def _value_of(type: str, flush: bool) -> Compute | None:
     """A function from a register to something that NumPy compares as PTX does."""
     if integer := integer_type(type):
         spare = 64 - integer.bits  # at the top of a register, a signed value keeps its order
-        return (lambda a: a << spare) if integer.kind == "s" and spare else ordered_reader(integer)
+        if integer.kind != "s" and not spare:
+            return lambda a: a ^ SIGN  # which is quicker than to view it as unsigned
+        return (lambda a: a << spare) if integer.kind == "s" and spare else reader(integer)
     if type == "f64":
         return as_double
     if not (format := FORMATS.get(type)):

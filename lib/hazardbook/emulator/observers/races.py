@@ -4,7 +4,6 @@ The detector goes by happens-before, so it reports a race even if this run gave 
 """
 
 from collections.abc import Set
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ class _Manner(NamedTuple):
     stays_in_block: bool = False  # whether its scope leaves other blocks out
 
 
+READ = _Manner(False)
 OVERWRITTEN = _Manner(True)  # stores that lost a race, and that a later access may race with too
 
 
@@ -110,7 +110,7 @@ class RaceDetector(Observer):
         if not effect.strong or (
             is_volatile_store and not self._conflicts.idioms.are_flags(access)
         ):
-            return _Manner(effect.writes)
+            return OVERWRITTEN if effect.writes else READ
         return _Manner(effect.writes, True, in_grid and effect.scope in BLOCK_SCOPES)
 
     def _add(self, history: _History, manner: _Manner, access: MemoryAccess) -> None:
@@ -127,7 +127,7 @@ class RaceDetector(Observer):
             if access.node.access.writes:
                 self._stamp(history, history.shadow.cells(access))
             else:
-                self._add(history, _Manner(False), access)
+                self._add(history, READ, access)
 
     def _compare(
         self, history: _History, cells: Cells, stamps: Indices, overwrites: bool = False
@@ -170,13 +170,15 @@ class RaceDetector(Observer):
     def _accessors(self, history: _History, manner: _Manner) -> Accessors:
         if manner not in history.others:
             history.others[manner] = Accessors(
-                history.shadow, self.machine.ordering, history.in_grid, self._passes_clocks
+                history.shadow, self.machine.ordering, history.in_grid, self._passes_clocks()
             )
         return history.others[manner]
 
-    @cached_property
     def _passes_clocks(self) -> bool:
-        return any(map(_may_pass_clocks, self.machine.executable.code.effects))
+        executable = self.machine.executable
+        if executable.passes_clocks is None:
+            executable.passes_clocks = any(map(_may_pass_clocks, executable.code.effects))
+        return executable.passes_clocks
 
 
 def _may_pass_clocks(node: Node) -> bool:

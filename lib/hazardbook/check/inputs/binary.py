@@ -5,7 +5,6 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -37,6 +36,7 @@ ONLY_LTO = (
     "{} has code that is only LTO-IR, which cannot be read: check its compile_commands.json, "
     "or build it with code=compute_XX too"
 )
+Span = tuple[int, int]  # the start and the end of a part of cuobjdump's output
 
 
 def read(path: Path, name: str, context: ReadContext) -> Source:
@@ -44,20 +44,21 @@ def read(path: Path, name: str, context: ReadContext) -> Source:
     refuse_over(path.stat().st_size, LARGEST_BINARY, name)
     source, settings = Source(name, []), context.settings
     in_ptx: ArchsBySymbol = defaultdict(set)
-    with ThreadPoolExecutor(1) as beside:
-        listing = beside.submit(_machine_code_builds, path, name)
-        with _cuobjdump(path, name, "-ptx") as dump:
-            for kinds, modules in _members(dump):
-                if kinds and kinds.isdisjoint({b"ptx", b"elf"}):
-                    source.fail(BadInput(ONLY_LTO.format(name)), "LTO-IR")
-                for start, end in modules:
-                    refuse_over(end - start, LARGEST_PTX, f"a module of PTX in {name}")
-                    arch = target_of(text := dump[start:end]).removesuffix("f")
-                    for symbol in _decoded(PTX_ENTRY.findall(text)):
-                        in_ptx[symbol].add(arch)
-                    if not settings.machine_code:
-                        source.modules.append(DeviceCode.stored(text, context.scratch))
-    builds = listing.result()
+    with_ptx = []
+    # One call gives both, since most of its time goes on unpacking all of the file's code.
+    with _cuobjdump(path, name, "-ptx", "-symbols") as dump:
+        for kinds, modules in _members(dump):
+            if kinds and kinds.isdisjoint({b"ptx", b"elf"}):
+                source.fail(BadInput(ONLY_LTO.format(name)), "LTO-IR")
+            with_ptx += modules
+            for start, end in modules:
+                refuse_over(end - start, LARGEST_PTX, f"a module of PTX in {name}")
+                arch = target_of(text := dump[start:end]).removesuffix("f")
+                for symbol in _decoded(PTX_ENTRY.findall(text)):
+                    in_ptx[symbol].add(arch)
+                if not settings.machine_code:
+                    source.modules.append(DeviceCode.stored(text, context.scratch))
+        builds = _machine_code_builds(path, name, dump, with_ptx)
     if settings.machine_code:
         source.unread = dict.fromkeys(in_ptx.keys() - builds.keys(), "there is no machine code")
         in_ptx.clear()
@@ -76,7 +77,7 @@ def read(path: Path, name: str, context: ReadContext) -> Source:
     return source
 
 
-def _members(dump: mmap.mmap) -> Iterator[tuple[set[bytes], list[tuple[int, int]]]]:
+def _members(dump: mmap.mmap) -> Iterator[tuple[set[bytes], list[Span]]]:
     """For each object: the kinds of code that it has, and where its PTX is in the dump."""
     cuts = [0, *(member.start() for member in MEMBER.finditer(dump)), len(dump)]
     for start, end in pairwise(cuts):
@@ -86,11 +87,14 @@ def _members(dump: mmap.mmap) -> Iterator[tuple[set[bytes], list[tuple[int, int]
         yield {section[1] for section in sections}, spans
 
 
-def _machine_code_builds(path: Path, name: str) -> ArchsBySymbol:
+def _machine_code_builds(
+    path: Path, name: str, dump: mmap.mmap, with_ptx: list[Span]
+) -> ArchsBySymbol:
+    """From the lists of symbols, which lie between the dump's modules of PTX."""
     builds: ArchsBySymbol = defaultdict(set)
     arch = ""
-    with _cuobjdump(path, name, "-symbols") as dump:
-        for heading, symbol in ARCH_OR_ENTRY.findall(dump):
+    for (_, start), (end, _) in pairwise([(0, 0), *with_ptx, (len(dump), len(dump))]):
+        for heading, symbol in ARCH_OR_ENTRY.findall(dump, start, end):
             if heading:
                 arch = heading.decode()
             else:

@@ -52,8 +52,8 @@ def _name_and_parameters(symbol: str) -> tuple[str, str]:
     full = ABI_TAG.sub("", ctypes.string_at(text).decode()).removeprefix("void ")
     _runtime().free(ctypes.c_void_p(text))
     depth = 0
-    for position in reversed(range(len(full))) if full.endswith(")") else ():
-        depth += (full[position] == ")") - (full[position] == "(")
+    for bracket in reversed([*re.finditer(r"[()]", full)]) if full.endswith(")") else ():
+        depth += 1 if bracket[0] == ")" else -1
         if depth == 0:
-            return full[:position], full[position + 1 : -1]
+            return full[: bracket.start()], full[bracket.end() : -1]
     return full, ""

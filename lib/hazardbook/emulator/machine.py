@@ -47,7 +47,8 @@ class Registers(dict[Value, Bits]):
 
     def merge(self, node: Node, new: Bits, active: Mask) -> None:
         """Write it for the active threads only."""
-        if (old := self.get(node)) is not None and (new.ndim or old.ndim or new != old):
+        old: Bits = self.get(node, new)
+        if old is not new and (new.ndim or old.ndim or new != old):
             new = np.where(active, new, old)
         self[node] = new
 

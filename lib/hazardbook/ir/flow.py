@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
 
-from hazardbook.ir.instructions import Instruction, NotUnderstood, Operand
+from hazardbook.ir.instructions import Instruction, NotUnderstood, Operand, Place
 
 if TYPE_CHECKING:
     from hazardbook.ir.ssa import Node
@@ -21,8 +21,8 @@ class Block:
     """A basic block: instructions that are entered only at the first and left only at the last."""
 
     __slots__ = (
-        *("dominator", "instructions", "loops", "nodes"),
-        *("order", "predecessors", "successors", "targets"),
+        *("_places", "dominator", "instructions", "loops", "nodes"),
+        *("order", "predecessors", "successors", "targets", "traps"),
     )
     targets: list["Block"]  # as its last instruction lists them
     successors: list["Block"]  # the targets without repeats
@@ -34,15 +34,21 @@ class Block:
         self.order = -1  # in reverse postorder, so an edge that does not increase it is a back edge
         self.dominator: Block | None = None  # the immediate one
         self.loops: list[Loop] = []  # those that hold it, innermost first
+        self.traps = bool(instructions) and instructions[-1].form.op == "trap"
+        self._places: tuple[Place, ...] | None = None
 
     @property
-    def traps(self) -> bool:
-        return bool(self.nodes) and self.nodes[-1].op == "trap"
+    def places(self) -> tuple[Place, ...]:
+        """The source lines of its first node that has any."""
+        if self._places is None:
+            self._places = next((node.places for node in self.nodes if node.places), ())
+        return self._places
 
     @property
     def position(self) -> tuple[int, ...]:
         """A key that sorts as `order` does, but puts all of a loop before the code after it."""
-        return *[loop.header.order for loop in self.loops[::-1]], self.order
+        headers = [loop.header.order for loop in self.loops[::-1]] if self.loops else ()
+        return *headers, self.order
 
     @property
     def branch(self) -> "Node | None":

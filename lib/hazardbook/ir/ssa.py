@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import PurePath
 
 from hazardbook.ir import flow
@@ -24,9 +23,10 @@ class Node:
     """
 
     __slots__ = (
-        *("block", "effect", "form", "guard", "line", "offset"),
-        *("op", "operands", "places", "rank", "users"),
+        *("access", "block", "effect", "form", "guard", "line"),
+        *("offset", "op", "operands", "places", "rank", "users"),
     )
+    access: Access  # its effect. Only the nodes in `Code.accesses` have this
     users: list["Node"]
 
     def __init__(
@@ -54,15 +54,10 @@ class Node:
         return [value for value in values if type(value) is Node]
 
     @property
-    def access(self) -> Access:
-        assert isinstance(self.effect, Access)
-        return self.effect
-
-    @property
     def shown(self) -> tuple[Place, ...]:
         """The source lines to report. A node that has none takes those of a node near it."""
-        nearby = chain([self], self.users, self.block.nodes)
-        return next((node.places for node in nearby if node.places), ())
+        nearby = (node.places for node in (self, *self.users) if node.places)
+        return next(nearby, None) or self.block.places
 
     @property
     def where(self) -> str:
@@ -86,7 +81,11 @@ class Code:
 
     def __post_init__(self) -> None:
         self.effects = [node for node in self.nodes if node.effect]
-        self.accesses = [node for node in self.effects if isinstance(node.effect, Access)]
+        self.accesses: list[Node] = []
+        for node in self.effects:
+            if isinstance(node.effect, Access):
+                node.access = node.effect
+                self.accesses.append(node)
 
     def having(self, effect: type) -> list[Node]:
         """The nodes whose effect is of this class."""
@@ -227,7 +226,7 @@ class _Renaming:
 
 def _is_always_kept(node: Node) -> bool:
     """Whether an effect is kept even if unused. Compilers load whole vectors to use a part."""
-    return node.op != "load" or node.access.strong
+    return node.op != "load" or (isinstance(node.effect, Access) and node.effect.strong)
 
 
 def _place_phis(

@@ -4,6 +4,7 @@ Only instructions that have an effect, such as accesses, fences and barriers, ar
 """
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Node
@@ -49,16 +50,21 @@ def _walk(
     along: EdgeFilter | None = None,
 ) -> list[Node]:
     found, entered = set[Node](), set(entries)
-    pending = [(block, False) for block in {start.block for start in starts}]
+    with_starts = {start.block for start in starts}
+    pending = [(block, False) for block in with_starts]
     pending += [(block, True) for block in entries]
     headers = {loop.header for block, _ in pending for loop in block.loops} if this_pass else ()
     while pending:
         block, on_a_path = pending.pop()
+        has_a_start = block in with_starts
         for node in reversed(block.nodes) if backwards else block.nodes:
             if on_a_path and node.effect:
                 found.add(node)
                 on_a_path = not (until and until(node))
-            on_a_path = on_a_path or node in starts
+            if not on_a_path:
+                if not has_a_start:
+                    break
+                on_a_path = node in starts
         for neighbour in (
             (block.predecessors if backwards else block.successors) if on_a_path else ()
         ):
@@ -68,4 +74,4 @@ def _walk(
             if not along or along(block, neighbour):
                 entered.add(neighbour)
                 pending.append((neighbour, True))
-    return sorted(found, key=lambda node: node.rank)
+    return sorted(found, key=attrgetter("rank"))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ class ShapeSearch:
         self._implausible: list[TrialResult] = []
         self._wide: TrialResult | None = None  # with data that the kernel may not be meant for
         self.reached: set[Node] = set()
+        self._results: dict[tuple[TrialLaunch, object], TrialResult] = {}
         self._tried: set[object] = set()
         self._finished: set[Loop] = set()  # the long loops that one launch ran to their ends
         first_grid = tuple(1 + (axis in kernel.neighbours) for axis in range(3))
@@ -80,12 +82,14 @@ class ShapeSearch:
         return run
 
     def _run(self, launch: TrialLaunch) -> TrialResult:
+        """A launch can be wanted twice, as a block's neighbour is if it also takes a new turn."""
         kernel = self._kernel
-        while True:
+        while not (run := self._results.get(key := (launch, kernel.extent))):
             with contextlib.suppress(RunAgain):
-                run = run_trial(kernel, launch, FOR_A_RUN * kernel.effort + 2 * len(kernel.needed))
-                self.steps += run.steps + TO_START_A_RUN
-                return run
+                budget = FOR_A_RUN * kernel.effort + 2 * len(kernel.needed)
+                self._results[key] = run_trial(kernel, launch, budget)
+        self.steps += run.steps + TO_START_A_RUN
+        return replace(run, symptoms=dict(run.symptoms))  # to which its neighbours' races are added
 
     @property
     def _unreached(self) -> set[Node]:

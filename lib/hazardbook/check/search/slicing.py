@@ -9,7 +9,7 @@ from hazardbook.check.search.arguments import ingredients, is_carried, operation
 from hazardbook.check.search.floats import quick_operation
 from hazardbook.check.search.sharing import GlobalSharing
 from hazardbook.emulator.arithmetic import Compute
-from hazardbook.emulator.executable import Executable
+from hazardbook.emulator.executable import Executable, Segment
 from hazardbook.ir.addresses import Addresses, Base, fixed_bytes, location
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.effects import (
@@ -92,6 +92,7 @@ class KernelSlice(Executable):
         self.plain_polls = polls if self.is_machine_code else set()
         self.spin_headers = {wait.loop.header for wait in shared_waits}
         self.waits_for_other_blocks = {wait.loop for wait in global_waits}
+        self.has_copies = any(node.op == "copy" for node in code.accesses)
         self.has_guards = any(node.guard is not None for node in self.shared)
         relaxes = any(is_relaxed(node.effect) for node in code.effects)
         self.has_signals = relaxes or any(map(self.can_signal, self.stores))
@@ -106,6 +107,7 @@ class KernelSlice(Executable):
         self.dynamic_bytes = USUAL_SHARED
         self._ordinals: dict[str, dict[Hashable, int]] = defaultdict(dict)
         self._inputs: dict[Node, Hashable] = {}
+        self._targets_in: dict[Segment, set[Node]] = {}
         self._in_block: dict[Node, bool] = {}
 
     @cached_property
@@ -131,6 +133,11 @@ class KernelSlice(Executable):
                 }
             self.neighbours = [n for n in range(3) if f"ctaid.{'xyz'[n]}" in used]
         self.aim_at(in_block | self.watched | self.local.keys())
+
+    @property
+    def extent(self) -> object:
+        """What is computed, and in how much memory. While that stays, a launch runs the same."""
+        return len(self.needed), self.computes_stored_values, self.dynamic_bytes
 
     def field_of(self, node: Node) -> Field | None:
         return field_of(node, self._parameters)
@@ -192,6 +199,11 @@ class KernelSlice(Executable):
             return False
         rings = [*filter(self.wraps_an_argument, self.shared)]
         return any(placed_apart(a, b) for a in rings if a.access.writes for b in rings)
+
+    def targets_in(self, segment: Segment) -> set[Node]:
+        if (found := self._targets_in.get(segment)) is None:
+            found = self._targets_in[segment] = self.targets.intersection(segment.nodes)
+        return found
 
     def computes(self, node: Node) -> bool:
         return node in self.needed

@@ -102,7 +102,7 @@ def run_trial(kernel: KernelSlice, launch: TrialLaunch, budget: int) -> TrialRes
         ended[1] if ended else "",
         ViolationKind.ENDLESS_WAIT in run.symptoms.endings,
     )
-    targets, memory = kernel.targets, run.memory
+    memory = run.memory
     result = TrialResult(
         kernel,
         launch,
@@ -117,7 +117,7 @@ def run_trial(kernel: KernelSlice, launch: TrialLaunch, budget: int) -> TrialRes
         run.per_thread,
         {segment.block for segment in run.visited},
         run.visited,
-        {node: at for each, at in run.visited.items() for node in targets.intersection(each.nodes)},
+        {node: at for each, at in run.visited.items() for node in kernel.targets_in(each)},
         frozenset(run.loops.cuts),
         run.loops.repeated,
         run.loops.longest_pass,

@@ -72,7 +72,7 @@ class TrialRun(Machine):
         self.overruns = Overruns(self)
         self.observe(
             self.conflicts,
-            *copy_observers(kernel.code, self.conflicts),
+            *(copy_observers(kernel.code, self.conflicts) if kernel.has_copies else ()),
             LenientRaceDetector(self.conflicts),
             SlicedUndefinedValues(),
             BarrierRounds(),
@@ -232,11 +232,9 @@ class TrialRun(Machine):
     def resume(self, node: Node, active: Mask, result: Bits | None = None) -> None:
         if result is not None and node.op != "phase":
             given = node.operands[2:] if isinstance(node.effect, Barrier) else node.operands[:3]
-            self._set_taint(node, max(map(self.taint, given)), self.is_everyone(active))
+            kept = () if self.is_everyone(active) else (node,)
+            self.taints[node] = max(map(self.taint, (*given, *kept)))
         super().resume(node, active, result)
-
-    def _set_taint(self, node: Node, taint: int, everyone: bool) -> None:
-        self.taints[node] = taint if everyone else taint | self.taint(node)
 
     def _branch(self, branch: Node, active: Mask) -> list[tuple[Block, Mask]]:
         ways = self._ways(branch, active)
@@ -295,8 +293,11 @@ class TrialRun(Machine):
                 if fork and fork in self.per_thread and not is_carried(phis[0][0])
                 else EXACT
             )
-            for phi, taint in [(phi, self.taint(value) | by_way) for phi, value in phis]:
-                self._set_taint(phi, taint, everyone)
+            taint_of = self.taints.get  # the phis take their values all at once
+            self.taints |= {
+                phi: taint_of(value, EXACT) | by_way | (EXACT if everyone else taint_of(phi, EXACT))
+                for phi, value in phis
+            }
         super()._jump(source, target, active, everyone)
 
     def _should_yield(self, header: Block, values: dict[Node, Bits], active: Mask) -> bool:

@@ -74,6 +74,9 @@ def comparison(name: str, form: Form) -> Compute | None:
     def test(a: Bits, b: Bits) -> Bits:
         return holds(value(a), value(b))
 
+    if source in ("b64", "s64", "u64") and (source == "s64" or form.mode & {"eq", "ne"}):
+        test = holds  # whole registers need no reading
+
     def joined(test: Compute) -> Compute:
         return (lambda a, b, c: join(test(a, b), c)) if join else test
 

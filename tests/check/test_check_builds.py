@@ -303,7 +303,8 @@ def test_a_file_is_compiled_again_only_if_something_in_it_changes(cli, tmp_path,
 
     def run(*more):
         compiled.clear()
-        return cli("a.cu", "--arch=sm_90", "-Ifirst", "-Isecond $#", *more).status, len(compiled)
+        options = "--arch=sm_90", "-Ifirst", "-Isecond $#", "--no-reproduce"
+        return cli("a.cu", *options, *more).status, len(compiled)
 
     assert run() == (0, 1)
     os.utime("a.cu", (1, 1))

@@ -34,7 +34,7 @@ TITLES = {
 }
 
 
-class Evidence(NamedTuple):
+class LaunchEvidence(NamedTuple):
     """What one version of the file did with the launch."""
 
     file: Path
@@ -55,8 +55,8 @@ def text(
     finding: Finding,
     requested: RequestedLaunch,
     build: ScriptBuild,
-    broken: Evidence,
-    fixed: Evidence | None,
+    broken: LaunchEvidence,
+    fixed: LaunchEvidence | None,
 ) -> str:
     what = finding.message.removesuffix(finding.advice).strip()
     grid, block, shared = requested.launch
@@ -91,7 +91,7 @@ def _quoted_lines(finding: Finding) -> Iterator[str]:
             yield _fenced(code, "python" if file.endswith(".py") else "cuda")
 
 
-def _on_the_gpu(evidence: Evidence) -> list[str]:
+def _on_the_gpu(evidence: LaunchEvidence) -> list[str]:
     if not (shaken := evidence.shaken):
         return ["It has not been run on a GPU."]
     faults = (
@@ -105,7 +105,7 @@ def _on_the_gpu(evidence: Evidence) -> list[str]:
     ]
 
 
-def _cure(finding: Finding, broken: Evidence, fixed: Evidence | None) -> list[str]:
+def _cure(finding: Finding, broken: LaunchEvidence, fixed: LaunchEvidence | None) -> list[str]:
     if not (fixed and fixed.is_clean):
         return [f"{_plain(finding.advice)} This cure has not been tried."]
     # The finding may be in a header, which the fixed file's own tree then has too.

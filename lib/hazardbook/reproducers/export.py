@@ -18,7 +18,7 @@ from hazardbook.files import write_new
 from hazardbook.gpu import machine
 from hazardbook.ir.instructions import own_place
 from hazardbook.reproducers import draft
-from hazardbook.reproducers.draft import Evidence
+from hazardbook.reproducers.draft import LaunchEvidence
 from hazardbook.reproducers.errors import Reproducer, reproduce
 from hazardbook.reproducers.script import SCRIPT, ScriptWriter
 from hazardbook.reproducers.script_builds import build_for
@@ -110,7 +110,7 @@ def _chosen(findings: list[Finding], line: int, what: str) -> Finding:
 
 def _evidence(
     file: Path, launch: LaunchRequest, compile: Any, on_the_gpu: dict[str, Any]
-) -> Evidence:
+) -> LaunchEvidence:
     emulation = Emulation(observers=[vetter := LaunchVetter()], quiet=True)
     requested = RequestedLaunch(emulation, launch, compile)
     with suppress(LaunchFailed, CouldNotCheck):  # the result has both
@@ -118,4 +118,4 @@ def _evidence(
     danger = danger_of(emulated := emulation.result, vetter)
     no_gpu = machine.lack("gpu") or ("" if on_the_gpu.get("faults") else danger)
     shaken = None if no_gpu else shake_request(launch, compile, quiet=True, **on_the_gpu)
-    return Evidence(file, emulated, danger, shaken, no_gpu)
+    return LaunchEvidence(file, emulated, danger, shaken, no_gpu)

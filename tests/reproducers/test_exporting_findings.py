@@ -103,7 +103,7 @@ def test_the_script_makes_the_very_launch_that_was_emulated():
     with cpu.emulate() as gpu:
         own = definitions(script.replace("from cuda import pathfinder", "").replace("= 100", "= 1"))
         [[_, out, bias]] = own["outputs"](text, "plain.ptx")
-    assert np.array_equal(out, np.load("out.npy")) and bias.tolist() == [1, 2]
+    assert (out, bias) == (np.load("out.npy").tobytes(), np.float32([1, 2]).tobytes())
     assert [found.rule for found in gpu.result.errors] == ["shared-race"]
 
 
@@ -130,6 +130,23 @@ def test_a_script_that_could_hang_a_gpu_asks_for_faults():
     draft, _ = exported("k.cu ../issue --grid 1 --block 32 --args 'int[1]'")
     done = subprocess.run([sys.executable, "../issue/reproduce.py"], capture_output=True, text=True)
     assert done.returncode == 2 and "--faults" in done.stdout and "--faults" in draft
+
+
+@pytest.mark.slow
+def test_the_whole_script_runs_with_a_pointer_into_a_buffer_and_with_atomics(capsys):
+    Path("k.cu").write_text("""__global__ void k(const float* in, float* out, float* sum) {
+      out[threadIdx.x] = in[threadIdx.x] + 1;
+      atomicAdd(sum, 0.1f);
+    }""")
+    _, script = exported("k.cu ../issue --grid 1 --block 64 --args 'float[96],@1+32,float[1]'")
+    assert "[in_, in_[32:], sum]" in script and "def differs" in script
+    text = compiler.ptx(Path("k.cu"), "sm_90", "-lineinfo")
+    script = script.replace("ptx = compiled()", f"ptx = {text!r}").replace("= 100", "= 2")
+    Path("whole.py").write_text(script)
+    with cpu.emulate() as gpu, pytest.raises(SystemExit):
+        runpy.run_path("whole.py")
+    assert "With sleeps, the output changed in " in capsys.readouterr().out
+    assert {found.rule for found in gpu.result.errors} == {"global-race"}
 
 
 def test_ptx_goes_with_its_script():

@@ -16,7 +16,7 @@ from hazardbook.scripts import PythonScript
 def run_and_save(requested: RequestedLaunch, saves: dict[Path, str]) -> None:
     """Make the launch, and save buffers that are named. The findings are the emulation's."""
     call = requested.call
-    by_name = {name: requested.buffers[address] for name, address in call.addresses.items()}
+    by_name = {name: requested.buffer_at(address) for name, address in call.addresses.items()}
     saved = {file: _to_save(name, by_name, call) for file, name in saves.items()}
     try:
         requested.run()

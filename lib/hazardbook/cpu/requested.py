@@ -1,10 +1,16 @@
 """A launch as the options of `hazardbook run` describe it, with its buffers made and filled."""
 
 from collections.abc import Callable, Sequence
-from itertools import count
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments, split_items
+from hazardbook.check.launches.argument_syntax import (
+    BufferAlias,
+    BufferRequest,
+    parse_arguments,
+    split_items,
+)
+from hazardbook.check.launches.encoding import ArrayArgument
 from hazardbook.cpu.buffers import RequestedBuffer
 from hazardbook.cpu.emulation import Emulation
 from hazardbook.cpu.parameters import KernelCall
@@ -39,9 +45,9 @@ class RequestedLaunch:
     def __init__(
         self, emulation: Emulation, request: LaunchRequest, compile: Callable[[], ChosenProgram]
     ) -> None:
-        self._emulation, self._numbers, self.launch = emulation, count(), request.launch
+        self._emulation, self.launch = emulation, request.launch
         self.request = request
-        self.buffers: dict[int, RequestedBuffer] = {}  # by their addresses
+        self._buffers: list[RequestedBuffer] = []
         self.launch.validate()
         arguments = self._values("--args", request.arguments)
         symbols = [*map(self._symbol, request.symbols)]
@@ -50,6 +56,11 @@ class RequestedLaunch:
         self.encoded = self.call.encoded(arguments)
         for symbol in symbols:
             self.call.set_variable(*symbol)
+
+    def buffer_at(self, address: int) -> RequestedBuffer:
+        """The buffer that a pointer is into."""
+        starts = (each for each in self._buffers if each.argument.address <= address)
+        return max(starts, key=lambda each: each.argument.address)
 
     def run(self) -> None:
         self.call.launch(self.launch, self.encoded)
@@ -71,9 +82,20 @@ class RequestedLaunch:
     def _value(self, request: Any) -> Any:
         if isinstance(request, tuple):
             return tuple(map(self._value, request))
+        if isinstance(request, BufferAlias):
+            return self._pointer(request)
         if not isinstance(request, BufferRequest):
             return request
-        seed = self._emulation.seed or 0, next(self._numbers)
+        seed = self._emulation.seed or 0, len(self._buffers)
         made = RequestedBuffer(request, self._emulation.device.memory, seed)
-        self.buffers[made.argument.address] = made
+        self._buffers.append(made)
         return made.argument
+
+    def _pointer(self, alias: BufferAlias) -> ArrayArgument:
+        if not 1 <= alias.buffer <= len(self._buffers):
+            count = f"{len(self._buffers)} buffer{'s' * (len(self._buffers) != 1)}"
+            raise BadInput(f"@{alias.buffer} names no buffer, since it comes after only {count}")
+        whole = self._buffers[alias.buffer - 1].argument
+        if (offset := alias.index * whole.element.size) > whole.size:
+            raise BadInput(f"@{alias.buffer}+{alias.index} is past the end of that buffer")
+        return replace(whole, address=whole.address + offset, size=whole.size - offset)

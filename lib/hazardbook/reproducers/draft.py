@@ -39,7 +39,7 @@ class LaunchEvidence(NamedTuple):
 
     file: Path
     emulated: EmulationResult
-    danger: str  # why it could hang or fault a GPU, if it could
+    needs_faults: bool  # whether the script could hang or fault a GPU
     shaken: ShakeResult | None
     no_gpu: str  # why it was not launched on one
 
@@ -77,7 +77,7 @@ def text(
         f"hazardbook saw this when it ran the kernel in its emulator. {_plain(finding.effect)}",
         *_on_the_gpu(broken),
         f"To try it on a GPU, run the attached script {where}. It needs {build.needs}.",
-        _fenced(f"python {SCRIPT}" + " --faults" * bool(broken.danger)),
+        _fenced(f"python {SCRIPT}" + " --faults" * broken.needs_faults),
         "## The cure",
         *_cure(finding, broken, fixed),
     ]

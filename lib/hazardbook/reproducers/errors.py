@@ -1,5 +1,6 @@
 """Giving each error of a check the command that shows it, or the reason why there is none."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -120,6 +121,7 @@ def _key(build: _Build, settings: CheckSettings) -> tuple[object, ...]:
 
 def _reproduce_all(_: int, build: _Build, settings: CheckSettings) -> list[Reproducer | str]:
     """A command is shorter without --arch, so C++ is first compiled as `run` does by default."""
+    gc.enable()  # a worker has it off, but each launch leaves large arrays in reference cycles
     own = _Compiler(build, build.arch, settings)
     if settings.stated_archs or build.arch == ARCH or not own.compiles:
         compilers = [own]

@@ -20,7 +20,7 @@ from hazardbook.ir.instructions import own_place
 from hazardbook.reproducers import draft
 from hazardbook.reproducers.draft import LaunchEvidence
 from hazardbook.reproducers.errors import Reproducer, reproduce
-from hazardbook.reproducers.script import SCRIPT, ScriptWriter
+from hazardbook.reproducers.script import SCRIPT, script_files
 from hazardbook.reproducers.script_builds import build_for
 from hazardbook.shake.from_file import shake_request
 from hazardbook.shake.launching import danger_of
@@ -64,7 +64,7 @@ def export(asked: ExportRequest, folder: Path, **on_the_gpu: Any) -> tuple[list[
         fixed = _evidence(asked.fixed[0], asked.launch, compile_fixed, on_the_gpu)
     requested = RequestedLaunch(Emulation(), asked.launch, compile)
     build = build_for(asked.file, asked.settings, asked.kernel, requested.call.kernel, finding)
-    files = ScriptWriter(requested, finding, build, broken.danger).files()
+    files = script_files(requested, finding, build, needs_faults=broken.needs_faults)
     files[DRAFT] = draft.text(finding, requested, build, broken, fixed).encode()
     write_new({folder / name: content for name, content in files.items()})
     remarks = [f"{DRAFT} is a draft of the issue, and {SCRIPT} goes with it."]
@@ -118,4 +118,6 @@ def _evidence(
     danger = danger_of(emulated := emulation.result, vetter)
     no_gpu = machine.lack("gpu") or ("" if on_the_gpu.get("faults") else danger)
     shaken = None if no_gpu else shake_request(launch, compile, quiet=True, **on_the_gpu)
-    return LaunchEvidence(file, emulated, danger, shaken, no_gpu)
+    # A script does not ask whether blocks that wait for each other all fit on the card.
+    needs_faults = bool(danger) or any(vetter.launches().values())
+    return LaunchEvidence(file, emulated, needs_faults, shaken, no_gpu)

@@ -63,7 +63,6 @@ def with_sleeps(ptx):
 class ScriptBuild(NamedTuple):
     """Python that defines `compiled()` and `with_sleeps(ptx)`, and what it needs."""
 
-    imports: list[str]
     constants: list[str]
     compiled: str
     with_sleeps: str
@@ -83,7 +82,7 @@ def build_for(
         lines = [site.position for site in finding.sites]
         text = before_accesses(only_kernel(kernel.text, kernel.function.name), lines, MARK)
         text = re.sub(r"\n\s*\n", "\n", text)
-        return ScriptBuild([], [], FROM_A_FILE, AT_MARKS, "CuPy", {PTX_FILE: text.encode()})
+        return ScriptBuild([], FROM_A_FILE, AT_MARKS, "CuPy", {PTX_FILE: text.encode()})
     whole = paths.resolved(file)
     inside = PurePath(paths.in_repository(str(whole)))
     inside = PurePath(whole.name) if inside.is_absolute() else inside
@@ -111,11 +110,8 @@ def build_for(
         f"LINES = {source_lines!r}",
     ]
     if by_nvrtc:
-        imports = ["from cuda import pathfinder"]
-        return ScriptBuild(imports, constants, BY_NVRTC, AT_SOURCE_LINES, "CuPy 14 or later", {})
-    return ScriptBuild(
-        ["import subprocess"], constants, BY_NVCC, AT_SOURCE_LINES, "CuPy and nvcc", {}
-    )
+        return ScriptBuild(constants, BY_NVRTC, AT_SOURCE_LINES, "CuPy 14 or later", {})
+    return ScriptBuild(constants, BY_NVCC, AT_SOURCE_LINES, "CuPy and nvcc", {})
 
 
 def _relative(word: str, top: Path) -> str:

@@ -19,6 +19,7 @@ _INTEGER = re.compile(r"([-+]?(?:0x[0-9a-f]{1,99}|\d{1,99}))u?l{0,2}", re.IGNORE
 _FLOAT = re.compile(
     r"([-+]?(?:inf|nan|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))f?", re.IGNORECASE | re.ASCII
 )
+_ALIAS = re.compile(r"@([0-9]{1,9})(?:\s*\+\s*([0-9]{1,18}))?")
 _TYPED = re.compile(r"([A-Za-z_][\w ]*?)\s*((?:\[[^\[\]]*\]\s*)*)(?:=(.*))?", re.DOTALL)
 
 
@@ -39,8 +40,16 @@ class BufferRequest:
     shape: tuple[int, ...] | None = None
 
 
+@dataclass(frozen=True)
+class BufferAlias:
+    """A pointer into a buffer that an earlier item has asked for."""
+
+    buffer: int  # counted from 1, among the buffers alone
+    index: int  # of the element that it points to
+
+
 def parse_arguments(text: str, depth: int = 0) -> tuple[Any, ...]:
-    """Each is a number, None, a `TypedNumber`, a `BufferRequest`, or a tuple for a structure."""
+    """Each is a number, None, a `TypedNumber`, a buffer or its alias, or a structure's tuple."""
     if depth > DEEPEST:
         raise BadInput(f"braces are more than {DEEPEST} deep")
     return tuple(_argument(item, depth) for item in split_items(text))
@@ -73,6 +82,8 @@ def _argument(text: str, depth: int) -> Any:
         return WORDS[text.lower()]
     if (number := _number(text)) is not None:
         return number
+    if alias := _ALIAS.fullmatch(text):
+        return BufferAlias(int(alias[1]), int(alias[2] or 0))
     typed = _TYPED.fullmatch(text)
     if (file := _file(text)) and not (typed and typed[2]):
         return BufferRequest(file)

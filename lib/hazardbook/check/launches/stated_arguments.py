@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from hazardbook.check.launches.argument_syntax import BufferRequest, parse_arguments
+from hazardbook.check.launches.argument_syntax import BufferAlias, BufferRequest, parse_arguments
 from hazardbook.check.launches.encoding import ArrayArgument, encode
 from hazardbook.check.launches.source_types import Declaration
 from hazardbook.errors import BadInput
@@ -71,6 +71,8 @@ def _value(text: str) -> Any:
 def _with_arrays(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_with_arrays, value))
+    if isinstance(value, BufferAlias):
+        raise BadInput("only run takes @. For check, two pointers into one buffer need --launches")
     if not isinstance(value, BufferRequest):
         return value
     assert value.type and value.shape is not None

@@ -48,6 +48,7 @@ report:
 	"$(PYTHON)" benchmarks/mutants.py
 	"$(PYTHON)" benchmarks/check_suites.py
 	"$(PYTHON)" benchmarks/unseen.py
+	"$(PYTHON)" benchmarks/upstream.py
 
 # The GPU tests run one at a time, since a watcher or a race must not meet another test's kernels.
 test:

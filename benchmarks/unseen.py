@@ -1,9 +1,9 @@
 """`hazardbook check` on repositories that its rules had never seen. Needs no GPU.
 
-    python benchmarks/unseen.py --first-try CLONES [NAME...]
-    python benchmarks/unseen.py --after-tuning CLONES [NAME...]
+    python benchmarks/unseen.py --first-try NAME CLONE 'ARGUMENTS'
+    python benchmarks/unseen.py --after-tuning NAME CLONE 'ARGUMENTS'
 
-unseen.toml lists the repositories, and the folder CLONES has each under its name, at its commit.
+unseen.toml lists the repositories. CLONE has one at its commit, and `check` gets ARGUMENTS there.
 A first try is stored once, and is never replaced. Each run prints the errors that unseen.toml has
 no label for. With no option, it prints those of the stored runs, and only fills docs/evidence.md.
 """
@@ -43,9 +43,9 @@ def counted(result: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def measured(repository: dict[str, Any], clone: Path) -> dict[str, Any]:
+def measured(repository: dict[str, Any], clone: Path, arguments: str) -> dict[str, Any]:
     with TemporaryDirectory() as cache:
-        result, seconds = timed(f"{repository['arguments']} --arch {ARCH}", cache, clone)
+        result, seconds = timed(f"{arguments} --no-reproduce --arch {ARCH}", cache, clone)
     for each in (*result["failed"], *result["skipped"]):
         print(f"not checked, in {each['file']}: {each.get('kernel', '')} {each['reason']}")
     print(*(each for each in shown(result) if each.severity == "error"), sep="\n")
@@ -104,21 +104,19 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group()
     for stage, title in STAGES.items():
         option = f"--{title.lower().replace(' ', '-')}"
-        mode.add_argument(option, dest=stage, nargs="+", metavar=("CLONES", "NAME"))
+        mode.add_argument(option, dest=stage, nargs=3, metavar=("NAME", "CLONE", "ARGUMENTS"))
     args, listed = vars(parser.parse_args()), tomllib.loads(LISTED.read_text())
     for stage in filter(args.get, STAGES):
-        clones, *names = args[stage]
-        for name in (names := names or [*listed]):
-            if name not in listed:
-                parser.error(f"{LISTED.name} has no {name}. It has {', '.join(listed)}")
-            if not Path(clones, name).is_dir():
-                parser.error(f"there is no folder {name} in {clones}")
-            if stage == FIRST_TRY and name in stored(FIRST_TRY):
-                parser.error(f"{name} has had its first try")
-            if stage == AFTER_TUNING and name not in stored(FIRST_TRY):
-                parser.error(f"{name} has not had its first try")
-        for name in names:
-            record(stage, stored(stage) | {name: measured(listed[name], Path(clones, name))})
+        name, clone, arguments = args[stage]
+        if name not in listed:
+            parser.error(f"{LISTED.name} has no {name}. It has {', '.join(listed)}")
+        if not Path(clone).is_dir():
+            parser.error(f"there is no folder {clone}")
+        if stage == FIRST_TRY and name in stored(FIRST_TRY):
+            parser.error(f"{name} has had its first try")
+        if stage == AFTER_TUNING and name not in stored(FIRST_TRY):
+            parser.error(f"{name} has not had its first try")
+        record(stage, stored(stage) | {name: measured(listed[name], Path(clone), arguments)})
     runs = {title: figures for stage, title in STAGES.items() if (figures := stored(stage))}
     for name, error in sorted({pair for run in runs.values() for pair in unlabelled(run, listed)}):
         print(f'[{name}.labels] has no "{error}"')

@@ -15,7 +15,7 @@ __global__ void k(float* x) {
   x[threadIdx.x] = s[0];
 }
 """
-LISTED = '[toy]\ngithub = "a/toy"\ncommit = "abc"\nabout = "a toy"\narguments = "src --block 64"\n'
+LISTED = '[toy]\ngithub = "a/toy"\ncommit = "abc"\nabout = "a toy"\n'
 
 
 def test_the_table_is_computed_from_the_labels():
@@ -52,7 +52,7 @@ def test_a_first_try_is_kept_apart_and_never_replaced(tmp_path, monkeypatch, cap
     monkeypatch.setattr(unseen, "LISTED", tmp_path / "unseen.toml")
 
     def run(option):
-        monkeypatch.setattr(sys, "argv", ["unseen.py", option, "."])
+        monkeypatch.setattr(sys, "argv", ["unseen.py", option, "toy", "toy", "src --block 64"])
         unseen.main()
 
     with pytest.raises(SystemExit):

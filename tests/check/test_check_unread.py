@@ -230,7 +230,7 @@ def test_with_no_list_the_code_of_every_architecture_is_read(cli, monkeypatch):
     tried, run = [], NvccFile._run_preprocessor
     monkeypatch.setattr(NvccFile, "_run_preprocessor", lambda *a: tried.append(a[1]) or run(*a))
     code = f'{FINE}#if __CUDA_ARCH__ < 800\n#include "old.h"\n#endif'
-    ran = cli("a.cu", "--json", a_cu=code, old_h=racy_if("__CUDA_ARCH__ < 700"))
+    ran = cli("a.cu", "--json", "--no-reproduce", a_cu=code, old_h=racy_if("__CUDA_ARCH__ < 700"))
     assert ran.errors == [("old.h", 7, "rev")]
     assert archs(ran) == sorted(tried) == ["sm_120", "sm_61", "sm_75", "sm_90a"]
 

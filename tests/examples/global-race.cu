@@ -99,3 +99,7 @@ if (t == 0) { while (!acquire((int*)flag)) {} }
 int v = x[t]; SYNC; y[blockIdx.x * 128 + t] = v * x[t + 128];
 // sound: meant for a block of 3, by its index, no bounds
 x[blockIdx.x * 3 + t] += 1;
+// warning: a column's sum, in a grid that may be one block high, no bounds
+int j = blockIdx.x * blockDim.x + t, sum = 0;
+for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < n; i += gridDim.y * blockDim.y) sum += x[i * 4096L + j];
+if (threadIdx.y == 0) y[j] = sum;

@@ -233,3 +233,9 @@ def test_nearly_all_the_examples_of_races_have_a_command_and_none_is_called_harm
     assert sum(bool(each["reproduction"]) for each in errors) >= 0.95 * len(errors)
     assert sum(each["changes_result"] is True for each in errors) >= 0.8 * len(errors)
     assert not any(each["changes_result"] is False for each in errors)
+
+
+def test_code_for_an_old_architecture_gets_a_command_that_names_it(capsys):
+    Path("k.cu").write_text(PLAIN.replace("n >= 32", "__CUDA_ARCH__ >= 800"))
+    [error] = errors_of(capsys, "k.cu", "--nvrtc", "*")
+    assert "--arch sm_7" in error["reproduction"] and pasted(capsys, error) == [("shared-race", 5)]

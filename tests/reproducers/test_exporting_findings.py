@@ -162,6 +162,7 @@ def test_ptx_goes_with_its_script():
         ("src/k.cu:99 ../issue", "no error at line 99. It has include/flip.cuh:4 (shared-race)"),
         ("../fixed/src/k.cu ../issue", "has no error"),
         ("nothing.cu:4 ../issue", "there is no file nothing.cu"),
+        ("include/flip.cuh:4 ../issue", "a file that includes it, with the header's line"),
         ("src/k.cu src", "not an empty folder"),
         ("barrier ../issue --grid 1", "--grid is for a finding"),
     ],

@@ -121,11 +121,11 @@ class Candidate(NamedTuple):
         return others.get(self.data, "random(0,64)")
 
 
-def candidates(leads: Sequence[LaunchLead]) -> Iterator[Candidate]:
+def candidates(leads: Sequence[LaunchLead], inputs: KernelInputs) -> Iterator[Candidate]:
     """The likeliest first: each lead as it is, and only then with other data."""
     for data in DATA:
         for lead in leads:
-            for grid in _grids(lead):
+            for grid in _grids(lead, inputs):
                 yield Candidate(lead, grid, data)
 
 
@@ -153,18 +153,21 @@ def shortened(lead: LaunchLead) -> LaunchLead | None:
     numbers = {field: int.from_bytes(data, "little") for field, data in arguments.items()}
     sizes = {field: n for field, n in numbers.items() if n < LARGEST_SIZE}  # floats are larger
     largest, threads = max([lead.size, *sizes.values()]), math.prod(lead.block)
-    if not (most := next((n for n in (4 * threads, threads, FEW) if 2 * n <= largest), None)):
+    # The third still gives work to several warps, without which few races change a result.
+    steps = 4 * threads, threads, min(threads, 2 * WARP + 5), FEW
+    if not (most := next((n for n in steps if 2 * n <= largest), None)):
         return None
     for field, n in sizes.items():
         arguments[field] = min(n, most).to_bytes(len(arguments[field]), "little")
     return lead._replace(size=min(lead.size, most), arguments=tuple(arguments.items()))
 
 
-def _grids(lead: LaunchLead) -> list[Shape]:
+def _grids(lead: LaunchLead, inputs: KernelInputs) -> list[Shape]:
     """The lead's own grid, and a few blocks of it. Two blocks show what passes between blocks."""
     least = tuple(n + 1 for n in lead.position)
     few = tuple(max(n, min(most, 2)) for n, most in zip(least, lead.grid, strict=True))
-    grids = [lead.grid, few] if lead.known.grid else [least, few, (max(few[0], 2), *few[1:])]
+    more = (max(few[0], 2), *few[1:]), tuple(map(max, few, inputs.grid))
+    grids = [lead.grid, few] if lead.known.grid else [least, few, *more]
     small = [g for g in grids if math.prod(g) * math.prod(lead.block) <= MOST_THREADS]
     return [*dict.fromkeys(small or [few, (1, 1, 1)])]
 

@@ -127,27 +127,26 @@ def _reproduce_all(_: int, build: _Build, settings: CheckSettings) -> list[Repro
         compilers = [own]
     else:
         compilers = [_Compiler(build, ARCH, settings), own]
-    return [_reproduce(errors, build, compilers, settings.effort) for errors in build.errors]
+    return [_reproduce(errors, build, compilers) for errors in build.errors]
 
 
 def _reproduce(
-    errors: list[Finding], build: _Build, compilers: list["_Compiler"], effort: int
+    errors: list[Finding], build: _Build, compilers: list["_Compiler"]
 ) -> Reproducer | str:
     if errors[0].rule not in RULES_OF_RUN:
         return "the emulator does not model what this rule is about"
     differs_by_arch = len(build.source.modules) > 1
     for compiler in compilers:
         for error in errors[:MOST_INSTANTIATIONS]:
-            reported = [found for found in build.reported if found.kernel == error.kernel]
             try:
-                chosen = compiler.program_of(error)
-                request, seen, _ = LaunchFinder(chosen, reported, effort).find(error)
+                finder, name = compiler.finder_for(error)
+                request, seen, _ = finder.find(error)
             except (NotShown, BadInput, CouldNotCheck, OSError) as failure:
                 differs_by_arch |= not isinstance(failure, NotShown)
                 said = str(failure).partition("\n")[0].rstrip(".")
             else:
                 path = build.source.path.absolute()
-                return Reproducer(path, compiler.given, chosen[1] or "", request, seen)
+                return Reproducer(path, compiler.given, name, request, seen)
         if not differs_by_arch:
             break
     return said.partition("cannot be run on the CPU, because ")[2] or said
@@ -166,8 +165,19 @@ class _Compiler:
         self._settings = _settings_of_run(build.source.path, self.given, settings)
         self.compiles = programs.is_cuda(build.source.path, self._settings)
         self._whole: CompiledProgram | None = None
+        self._reported, self._effort = build.reported, settings.effort
+        self._finders: dict[str, tuple[LaunchFinder, str]] = {}
 
-    def program_of(self, error: Finding) -> ChosenProgram:
+    def finder_for(self, error: Finding) -> tuple[LaunchFinder, str]:
+        """Also gives the kernel's name, as the command must have it."""
+        assert error.found_in
+        if (symbol := error.found_in.symbol) not in self._finders:
+            chosen = self._program_of(error)
+            reported = [found for found in self._reported if found.kernel == error.kernel]
+            self._finders[symbol] = LaunchFinder(chosen, reported, self._effort), chosen[1] or ""
+        return self._finders[symbol]
+
+    def _program_of(self, error: Finding) -> ChosenProgram:
         assert error.found_in
         source, symbol = self._source, error.found_in.symbol
         if any(symbol in code.symbols for code in self._code):
@@ -179,9 +189,7 @@ class _Compiler:
             program = self._whole
             if len(program.kernels) == 1:
                 return program, None
-        elif all(
-            code.path.exists() for code in source.modules
-        ):  # unless the cache had its verdicts
+        elif all(code.path.exists() for code in source.modules):  # it was not judged before
             program = programs.program_with(symbol, [source], self._settings, source.name)
         else:
             program = programs.program_in_file(source.path, self._settings, symbol)[0]

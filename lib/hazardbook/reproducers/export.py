@@ -26,6 +26,11 @@ from hazardbook.shake.from_file import shake_request
 from hazardbook.shake.launching import danger_of
 
 DRAFT = "ISSUE.md"
+HEADERS = ".cuh", ".h", ".hh", ".hpp", ".inl"
+FOR_A_HEADER = (
+    "{} gives no kernel by itself. Name a file that includes it, with the header's line, as in "
+    "kernels.cu:{}"
+)
 
 
 class ExportRequest(NamedTuple):
@@ -77,6 +82,8 @@ def export(asked: ExportRequest, folder: Path, **on_the_gpu: Any) -> tuple[list[
 def _found_by_check(asked: ExportRequest) -> Reproducer:
     with checked([asked.file], asked.settings) as (result, sources):
         for failed in result.failed if not result.findings else ():
+            if asked.file.suffix.lower() in HEADERS:
+                raise BadInput(FOR_A_HEADER.format(asked.file, asked.line or "LINE"))
             raise failed.error or BadInput(failed.reason)
         wanted = [
             found

@@ -84,6 +84,9 @@ class KernelInputs:
             if (array := self._array(variable, declarations.variable(variable))).is_read
             if not array.is_a_counter and variable.size >= array.element.size
         ]
+        used = {node.op for node in code.nodes}
+        # Two blocks along each axis on which the kernel tells blocks apart.
+        self.grid = tuple(1 + (f"ctaid.{axis}" in used) for axis in "xyz")
         # Such as a table of pointers, which --args has no way to give.
         self.follows_stored_pointers = any(
             isinstance(base, Node)

@@ -56,8 +56,9 @@ RULES_OF_RUN = {
 }
 # Budgets, which the effort multiplies. They count an instruction once for each `THREADS` threads.
 FOR_A_LAUNCH, FOR_A_FINDING, TO_START, THREADS = 40_000, 300_000, 3_000, 1024
+RERUNS = 2  # about as many times as a launch is repeated, to put one race in each order
 USUAL_BLOCK = 128
-MOST_FLAWED = 6  # launches that show the fault, after which the best of them will do
+MOST_FLAWED = 16  # launches that show the fault, after which the best of them will do
 
 
 class Shown(NamedTuple):
@@ -90,15 +91,22 @@ class LaunchFinder:
         self._kernel = emulation.loaded(call.kernel)
         self._inputs = KernelInputs(self._kernel, call.parameters, program.declarations)
         self._too_long = set[LaunchLead]()
+        self._seen: list[Shown] = []  # every error of the exact launches so far
 
     def find(self, error: Finding) -> Shown:
         self._work, self._obstacle, self._tried = 0, "", set[LaunchRequest]()
+        # One launch often shows all of a kernel's errors.
+        if earlier := [s for s in self._seen if not s.strays and stands_for(s.finding, error)]:
+            return min(earlier, key=lambda each: each.flaws)
         flawed: list[Shown] = []
         for candidate in takewhile(self._is_affordable, self._candidates(error)):
-            if not (found := self._try(candidate, error)):
+            # A result that changes only in a block of another shape says little of this one.
+            shapes = {each.request.launch.block for each in flawed if not each.strays}
+            if shapes - {candidate.lead.block} or not (found := self._try(candidate, error)):
                 continue
             # Other data may let a race change the result, or avoid errors that these data caused.
-            others = (candidate._replace(data=data) for data in DATA)
+            # If they do not, other sizes are likelier to, so the data are varied only once.
+            others = (candidate._replace(data=data) for data in (() if flawed else DATA))
             more = (self._try(each, error) for each in takewhile(self._is_affordable, others))
             for shown in filter(None, chain([found], more)):
                 if not any(shown.flaws):
@@ -119,9 +127,9 @@ class LaunchFinder:
 
     def _candidates(self, error: Finding) -> Iterator[Candidate]:
         """Further leads take time to find, and the launch that showed the error usually does."""
-        own = [*candidates([error.lead] if error.lead else [])]
+        own = [*candidates([error.lead] if error.lead else [], self._inputs)]
         yield from own[: len(own) // 2]
-        yield from candidates(self._leads(error))
+        yield from candidates(self._leads(error), self._inputs)
         yield from own[len(own) // 2 :]
 
     def _leads(self, error: Finding) -> list[LaunchLead]:
@@ -196,8 +204,10 @@ class LaunchFinder:
             if isinstance(holder, int)
         }
         errors = [each for each in emulation.result.findings if each.severity == "error"]
+        self._work += RERUNS * meter.work * sum(bool(each.effect) for each in errors)
         same = [each for each in errors if stands_for(each, error)]
         strays = sum(not any(stands_for(e, known) for known in self._reported) for e in errors)
+        self._seen += [Shown(request, each, strays) for each in errors] * both_orders
         return Shown(request, same[0], strays) if same else None, sizes, meter.dynamic_shared
 
 

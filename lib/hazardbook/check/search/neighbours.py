@@ -55,6 +55,9 @@ def _is_meant_for_many_blocks(run: TrialResult, one: Node, other: Node) -> bool:
     if is_far_apart and not operations_in(_conditions(run, one)) & BLOCK_INDICES:
         return False  # they may be in two parts of an array, which the grid's size keeps apart
     only_stores = one.op == other.op == "store"
+    axes = {f"ctaid.{axis}" for axis, n in zip("xyz", run.launch.position, strict=True) if n}
+    if only_stores and not ops & axes:
+        return False  # as when a loop strides by gridDim.y, in a grid that is one block high
     is_an_update = not only_stores and (
         "tid.x" not in ops or "nctaid.x" in kernel.special_registers
     )

@@ -163,6 +163,18 @@ def test_a_stated_launch_is_kept_with_its_buffers_size(capsys):
     assert "--grid 1 --block 64 --args 'int[40],40'" in error["reproduction"]
 
 
+def test_a_recorded_launch_that_works_in_place_still_does(capsys):
+    Path("k.cu").write_text("""extern "C" __global__ void k(const float* in, float* out) {
+      out[threadIdx.x] = in[threadIdx.x] + 1;
+    }""")
+    pointers = [{"buffer": 0, "offset": 0}, {"buffer": 0, "offset": 128}]
+    launch = {"grid": [1], "block": [64], "arguments": pointers, "buffers": [384]}
+    Path("launches.json").write_text(json.dumps({"format": 1, "kernels": {"k": [launch]}}))
+    [error] = errors_of(capsys, "k.cu", "--nvrtc", "*", "--launches", "launches.json")
+    assert "'float[96],@1+32'" in error["reproduction"]
+    assert pasted(capsys, error) == [("global-race", 2)]
+
+
 def test_a_launch_that_is_too_long_to_emulate_is_cut_down(capsys):
     Path("k.cu").write_text("""__global__ void k(float* x, int n) {
       __shared__ float s[128];

@@ -1,6 +1,7 @@
 """The whole launches that may show a finding, written as `hazardbook run` takes them."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -40,8 +41,8 @@ class Candidate(NamedTuple):
         """`sizes` has the bytes that the kernel uses of each buffer. By default they are ample."""
         ample = AMPLE >> (len(inputs.buffers) // 64).bit_length()
         own = {each.where: ample for each in inputs.buffers} if sizes is None else dict(sizes)
-        own |= self._known_sizes()
-        arguments = ",".join(self._parameter(each, own) for each in inputs.parameters)
+        pointers = dict(self._pointers(inputs, own))
+        arguments = ",".join(self._parameter(each, pointers) for each in inputs.parameters)
         symbols = [
             f"{_name(variable)}={self._array(array, variable.size)}"
             for array in inputs.variables
@@ -49,31 +50,44 @@ class Candidate(NamedTuple):
         ]
         return LaunchRequest(Launch(self.grid, self.lead.block, shared), arguments, tuple(symbols))
 
-    def _known_sizes(self) -> dict[Field | Variable, int]:
-        known = self.lead.known
-        return {
-            Field(index, at): known.buffers[buffer] - offset
+    def _pointers(
+        self, inputs: KernelInputs, sizes: Mapping[Field | Variable, int]
+    ) -> Iterator[tuple[Field | Variable, str]]:
+        """A buffer whose size is known keeps that size, and the pointers into it still overlap."""
+        known, count = self.lead.known, 0
+        places = {
+            Field(index, at): (buffer, offset)
             for index, argument in enumerate(known.arguments)
             for at, buffer, offset in (argument.pointers if argument else ())
         }
+        made: dict[int, tuple[int, int, int]] = {}  # each one's number, offset and element's size
+        for array in inputs.buffers:
+            where = array.where
+            assert not isinstance(where, Variable)
+            buffer, offset = places.get(where, (-1, 0))
+            if buffer in made and offset >= made[buffer][1]:
+                number, start, unit = made[buffer]
+                yield where, f"@{number}" + f"+{(offset - start) // unit}" * (offset > start)
+            elif self._given(where, 8) == bytes(8):
+                yield where, "null"
+            else:
+                count += 1
+                made |= {buffer: (count, offset, array.element.size)} if where in places else {}
+                size = known.buffers[buffer] - offset if where in places else sizes.get(where, 0)
+                yield where, self._array(array, size)
 
-    def _parameter(self, parameter: Parameter, sizes: Mapping[Field | Variable, int]) -> str:
+    def _parameter(self, parameter: Parameter, pointers: Mapping[Field | Variable, str]) -> str:
         items = []
         for member in parameter.members:
             if isinstance(member, Number):
                 typed = f"{member.type.name}=" * (parameter.kind == "opaque")
                 items.append(typed + self._number(member))
-            elif not isinstance(member.where, Variable) and self._given(member.where, 8) == bytes(
-                8
-            ):
-                items.append("null")
             else:
-                items.append(self._array(member, sizes.get(member.where, 0)))
-        is_one = parameter.kind not in ("struct", "union", "opaque")
-        is_zeros = all(item.endswith("=0") or item == "0" for item in items) and not any(
-            isinstance(member, Array) for member in parameter.members
-        )
-        return items[0] if is_one else "{}" if is_zeros else f"{{{','.join(items)}}}"
+                items.append(pointers[member.where])
+        if parameter.kind not in ("struct", "union", "opaque"):
+            return items[0]
+        is_zeros = all(re.fullmatch(r"(\w+=)?0", item) for item in items)
+        return "{}" if is_zeros else f"{{{','.join(items)}}}"
 
     def _given(self, field: Field, size: int) -> bytes | None:
         """The bytes that the lead has at a place among the arguments."""

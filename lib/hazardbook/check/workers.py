@@ -7,6 +7,7 @@ multiprocessing has of starting a process run the caller's script again.
 import gc
 import signal
 import traceback
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import BrokenExecutor, Future, as_completed
 from functools import lru_cache
@@ -132,6 +133,8 @@ class WorkerPool:
     def _submit(self, function: Callable[..., Any], batch: list[Arguments]) -> Future[list[Any]]:
         from loky import ProcessPoolExecutor  # only now, since most small checks need no workers
 
+        # loky replaces a worker whose memory has grown, which loses nothing.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped) while", module="loky")
         self._executor = self._executor or ProcessPoolExecutor(
             self._workers,
             timeout=LONGEST_IDLE,

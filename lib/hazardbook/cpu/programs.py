@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -128,8 +128,10 @@ def _temporary_source(text: str) -> Iterator[Path]:
         yield path
 
 
-def program_in_file(path: Path, settings: CheckSettings, name: str | None) -> ChosenProgram:
-    """Compiles or reads a file as `check` does."""
+def program_in_file(
+    path: Path, settings: CheckSettings, name: str | None, *, quiet: bool = False
+) -> ChosenProgram:
+    """Compiles or reads a file as `check` does. Unless it is `quiet`, it shows its progress."""
     if path.suffix.lower() == ".ptx":
         return compiled_ptx(path), name
     if not is_cuda(path, settings):
@@ -146,7 +148,7 @@ def program_in_file(path: Path, settings: CheckSettings, name: str | None) -> Ch
         program.source.name = str(path)
         return program
 
-    with StageProgress("compiling", 1, "file"):
+    with nullcontext() if quiet else StageProgress("compiling", 1, "file"):
         return _chosen(compiled, name)
 
 

@@ -1,6 +1,7 @@
 """Giving each error of a check the command that shows it, or the reason why there is none."""
 
 import gc
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from hazardbook.cpu.programs import ARCH, ChosenProgram, CompiledProgram
 from hazardbook.cpu.requested import LaunchRequest
 from hazardbook.errors import BadInput, CouldNotCheck
 from hazardbook.reproducers.commands import command_line, compiler_settings, options_for
-from hazardbook.reproducers.search import RULES_OF_RUN, LaunchFinder, NotShown
+from hazardbook.reproducers.search import FINDING_SECONDS, RULES_OF_RUN, LaunchFinder, NotShown
 
 MOST_INSTANTIATIONS = 3  # of one template, that are tried for one line
 STATIC = "This error comes from reading the code alone. No launch shows it, because {}."
@@ -135,13 +136,16 @@ def _reproduce(
 ) -> Reproducer | str:
     if errors[0].rule not in RULES_OF_RUN:
         return "the emulator does not model what this rule is about"
-    differs_by_arch = len(build.source.modules) > 1
+    differs_by_arch, deadline = len(build.source.modules) > 1, None
     for compiler in compilers:
         for error in errors[:MOST_INSTANTIATIONS]:
             try:
                 finder, name = compiler.finder_for(error)
-                request, seen, _ = finder.find(error)
+                deadline = deadline or time.process_time() + FINDING_SECONDS * compiler.effort
+                request, seen, _ = finder.find(error, deadline)
             except (NotShown, BadInput, CouldNotCheck, OSError) as failure:
+                if deadline and time.process_time() > deadline and isinstance(failure, NotShown):
+                    return str(failure)
                 differs_by_arch |= not isinstance(failure, NotShown)
                 said = str(failure).partition("\n")[0].rstrip(".")
             else:
@@ -165,7 +169,7 @@ class _Compiler:
         self._settings = _settings_of_run(build.source.path, self.given, settings)
         self.compiles = programs.is_cuda(build.source.path, self._settings)
         self._whole: CompiledProgram | None = None
-        self._reported, self._effort = build.reported, settings.effort
+        self._reported, self.effort = build.reported, settings.effort
         self._finders: dict[str, tuple[LaunchFinder, str]] = {}
 
     def finder_for(self, error: Finding) -> tuple[LaunchFinder, str]:
@@ -174,7 +178,7 @@ class _Compiler:
         if (symbol := error.found_in.symbol) not in self._finders:
             chosen = self._program_of(error)
             reported = [found for found in self._reported if found.kernel == error.kernel]
-            self._finders[symbol] = LaunchFinder(chosen, reported, self._effort), chosen[1] or ""
+            self._finders[symbol] = LaunchFinder(chosen, reported, self.effort), chosen[1] or ""
         return self._finders[symbol]
 
     def _program_of(self, error: Finding) -> ChosenProgram:
@@ -184,7 +188,8 @@ class _Compiler:
             raise NotShown("it is in machine code, and `hazardbook run` needs PTX")
         if source.path.suffix.lower() == ".ptx" or self.compiles:
             self._whole = (
-                self._whole or programs.program_in_file(source.path, self._settings, None)[0]
+                self._whole
+                or programs.program_in_file(source.path, self._settings, None, quiet=True)[0]
             )
             program = self._whole
             if len(program.kernels) == 1:

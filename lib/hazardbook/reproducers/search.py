@@ -7,6 +7,7 @@ a command that has shown the fault is ever given out.
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -57,6 +58,9 @@ RULES_OF_RUN = {
 # Budgets, which the effort multiplies. They count an instruction once for each `THREADS` threads.
 FOR_A_LAUNCH, FOR_A_FINDING, TO_START, THREADS = 40_000, 300_000, 3_000, 1024
 RERUNS = 2  # about as many times as a launch is repeated, to put one race in each order
+# An instruction of a tensor core, or an access to scattered pages, takes far longer than most.
+LAUNCH_SECONDS, FINDING_SECONDS = 3, 10
+TOO_LONG = "its launches take too long (--effort gives them more time)"
 USUAL_BLOCK = 128
 MOST_FLAWED = 16  # launches that show the fault, after which the best of them will do
 
@@ -93,7 +97,9 @@ class LaunchFinder:
         self._too_long = set[LaunchLead]()
         self._seen: list[Shown] = []  # every error of the exact launches so far
 
-    def find(self, error: Finding) -> Shown:
+    def find(self, error: Finding, deadline: float) -> Shown:
+        """`deadline` is a time of this process, after which no further launch is started."""
+        self._deadline = deadline
         self._work, self._obstacle, self._tried = 0, "", set[LaunchRequest]()
         # One launch often shows all of a kernel's errors.
         if earlier := [s for s in self._seen if not s.strays and stands_for(s.finding, error)]:
@@ -120,10 +126,13 @@ class LaunchFinder:
             raise NotShown("the kernel reads pointers from memory, which --args cannot give it")
         tried = f"none of the {len(self._tried):,} launches that were tried went wrong here"
         elsewhere = ". The code that reads the data may be in another kernel"
-        raise NotShown(self._obstacle or tried + elsewhere * (error.rule == "missing-fence"))
+        late = TOO_LONG * (time.process_time() > deadline)
+        raise NotShown(
+            self._obstacle or late or tried + elsewhere * (error.rule == "missing-fence")
+        )
 
     def _is_affordable(self, _: Candidate) -> bool:
-        return self._work < FOR_A_FINDING * self._effort
+        return self._work < FOR_A_FINDING * self._effort and time.process_time() < self._deadline
 
     def _candidates(self, error: Finding) -> Iterator[Candidate]:
         """Further leads take time to find, and the launch that showed the error usually does."""
@@ -174,8 +183,8 @@ class LaunchFinder:
             return found and self._run(exact, error, both_orders=True)[0]
         except _TooLong:
             self._too_long.add(candidate.lead)
-            self._obstacle = "its launches take too long (--effort gives them more time)"
-            return self._try(candidate, error)
+            self._obstacle = TOO_LONG
+            return self._try(candidate, error) if self._is_affordable(candidate) else None
         except (BadInput, CouldNotCheck) as refusal:
             self._obstacle = str(refusal)
             return None
@@ -184,7 +193,7 @@ class LaunchFinder:
         self, request: LaunchRequest, error: Finding, *, both_orders: bool
     ) -> tuple[Shown | None, dict[Field | Variable, int], int]:
         """Also gives the bytes that it used of each buffer, and of dynamic shared memory."""
-        meter = _Meter(FOR_A_LAUNCH * self._effort)
+        meter = _Meter(FOR_A_LAUNCH * self._effort, LAUNCH_SECONDS * self._effort)
         emulation = Emulation(observers=[meter], both_orders=both_orders, quiet=True)
         self._work += TO_START
         try:
@@ -229,13 +238,13 @@ def _lines(found: Finding) -> set[object]:
 class _Meter(Observer):
     """Notes how much of each buffer a launch uses, and ends the launch if it takes too long."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, seconds: float) -> None:
         self.ends: dict[Buffer, int] = defaultdict(int)
-        self.work, self._budget = 0, budget
+        self.work, self._budget, self._deadline = 0, budget, time.process_time() + seconds
 
     @property
     def is_spent(self) -> bool:
-        return self.work > self._budget
+        return self.work > self._budget or time.process_time() > self._deadline
 
     @property
     def dynamic_shared(self) -> int:

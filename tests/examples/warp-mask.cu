@@ -89,3 +89,8 @@ int row = (blockIdx.x * blockDim.x + t) / 32, v = 0;
 if (row >= n) return;
 for (int i = lane; i < n; i += 32) v += x[row * n + i];
 v = warp_sum(v); if (lane == 0) y[row] = v;
+// sound: a block whose width and height are asserted, and whose depth is a multiple of 4, no bounds
+if (blockDim.x != 4 || blockDim.y != 8) __trap();
+int sum = 0;
+for (int r = t; r < blockDim.z; r += 4) sum += __shfl_xor_sync(~0u, x[r * 8 + threadIdx.y], 2);
+y[(blockIdx.x * 8 + threadIdx.y) * 256 + threadIdx.z * 4 + t] = sum;

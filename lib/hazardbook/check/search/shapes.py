@@ -28,15 +28,15 @@ def likely_shapes(kernel: KernelSlice) -> list[list[Shape]]:
     if not (by_warps or ops & {"tid.x", "tid.y", "tid.z"}):
         return [[], [(1, 1, 1)]]
     hints = _Hints(kernel)
-    # Cooperative groups number threads by all three axes, whatever the block's shape.
-    flat = not ops & {"tid.y", "tid.z"} or (
-        ops >= {"tid.z", "ntid.x", "ntid.y"} and not hints.tiles
-    )
+    # Cooperative groups number threads by all three axes, whatever the block's shape. A kernel that
+    # asserts its block's height reads those sides for another reason.
+    may_number = ops >= {"ntid.x", "ntid.y"} and 1 not in hints.tested
+    flat = not ops & {"tid.y", "tid.z"} or ("tid.z" in ops and may_number and not hints.tiles)
     if flat:
         usual: list[Shape] = [(size, 1, 1) for size in _sizes(kernel, hints)]
         usual += [(16, 16, 1), (32, 8, 1), (8, 8, 4)] if "tid.y" in ops else []
         small: list[Shape] = [(n, 1, 1) for n in (WARP, *hints.lengths) if SMALLEST <= n <= WARP]
-    elif "tid.z" in ops and not ops >= {"ntid.x", "ntid.y"}:
+    elif "tid.z" in ops and not may_number:
         usual, small = [*hints.from_the_grid("xyz"), *USUAL_BRICKS], []
     else:
         width = hints.row_width or (WARP if by_warps else 16)

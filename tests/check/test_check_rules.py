@@ -35,6 +35,19 @@ def said(result, in_global_memory=False):
     return {f"{f.severity} {f.rule}" for f in own if f.rule != "global-race" or in_global_memory}
 
 
+def test_a_size_of_64_bits_counts_when_it_is_loaded_through_its_parameters_address():
+    text = """.version 8.0\n.target sm_90\n.address_size 64
+    .visible .entry k(.param .u64 x, .param .align 8 .b8 sizes[16]) {
+      .reg .pred p; .reg .b32 r<4>; .reg .b64 d<6>;
+      mov.b64 d0, sizes; cvta.param.u64 d1, d0; ld.u64 d2, [d1];
+      mov.u32 r0, %ntid.x; mov.u32 r1, %ctaid.x; mov.u32 r2, %tid.x; mad.lo.s32 r3, r1, r0, r2;
+      cvt.u64.u32 d3, r3; setp.le.u64 p, d2, d3; @p bra end;
+      ld.param.u64 d4, [x]; add.s64 d5, d4, d3; st.global.u8 [d5], 1;
+      end: ret;
+    }"""
+    assert [(f.severity, f.rule) for f in check(text).findings] == [("warning", "out-of-bounds")]
+
+
 @pytest.mark.slow
 @on_both
 @pytest.mark.parametrize("rule", RULES)

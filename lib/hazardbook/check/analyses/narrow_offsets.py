@@ -65,7 +65,7 @@ def find_narrow_offset(kernel: Kernel) -> NarrowOffset | None:
         is_unguarded = _is_rows_times_length(node) and not _is_tested(node, narrow)
         if is_unguarded and any(each.most(node) >= LIMIT for each in bounds):
             return NarrowOffset(node, PRODUCT)
-        for size in _long_sizes(node):
+        for size in _long_sizes(kernel, node):
             if any(min(each.most(node), each.most(size)) >= LIMIT - 1 for each in bounds):
                 return NarrowOffset(node, PLACE)
     return None
@@ -98,13 +98,18 @@ def _is_tested(product: Node, narrow: set[Node]) -> bool:
     return any(each.op == "parameter" for test in tests for each in test.inputs)
 
 
-def _long_sizes(node: Node) -> Iterator[Node]:
+def _long_sizes(kernel: Kernel, node: Node) -> Iterator[Node]:
     """The arguments of 64 bits with which `blockIdx.x * blockDim.x + ...` is compared."""
     is_a_place = node.op in ("mul", "mad") and {n.op for n in node.inputs} >= {"ctaid.x", "ntid.x"}
     if is_a_place and "wide" not in node.form.mode:
         indices = reachable([node], lambda n: (u for u in n.users if u.op in ("add", "cvt")))
         for test in (user for index in indices for user in index.users if user.op == "setp"):
-            yield from (n for n in test.inputs if n.op == "parameter" and n.form.type.bits == 64)
+            yield from (n for n in test.inputs if n.form.type.bits == 64 and _is_given(kernel, n))
+
+
+def _is_given(kernel: Kernel, node: Node) -> bool:
+    """Is it an argument? A `__grid_constant__` one may be read with an ordinary load."""
+    return node.op == "parameter" or (node.op == "load" and kernel.addresses.space(node) == "param")
 
 
 def _is_a_grid_stride(phi: Node) -> bool:

@@ -13,6 +13,8 @@ from hazardbook import shake
 from hazardbook.cli import main
 from hazardbook.errors import BadInput
 from hazardbook.gpu import machine
+from hazardbook.ir.instructions import NotUnderstood
+from hazardbook.shake import launching
 
 REUSE = """
 extern "C" __global__ void k(const float* x, float* out, int fixed) {
@@ -139,6 +141,22 @@ def test_with_faults_it_is_launched_and_stops_at_the_first_one(pretend, capsys, 
     done = on_the_gpu(capsys, SIMPLE.format(body), f"{SIMPLE_LAUNCH} --faults")
     [fault] = [each for each in done.findings if each["rule"] == "gpu-fault"]
     assert (done.status, pretend.launches) == (1, 1) and said in fault["message"]
+
+
+def test_a_change_that_neither_the_emulator_nor_the_gpu_can_judge_is_no_pass(
+    pretend, capsys, monkeypatch
+):
+    monkeypatch.setattr(launching, "PATIENCE_S", -1)
+    done = on_the_gpu(capsys, SIMPLE.format("atomicExch(n, t);"), f"{SIMPLE_LAUNCH} --faults")
+    assert (done.status, [each["rule"] for each in done.findings]) == (2, ["changed-output"])
+
+
+@pytest.mark.parametrize(("text", "varies"), [("ld.shared.u32", False), ("red.add.u32", True)])
+def test_code_that_cannot_be_lowered_may_vary_only_if_it_has_atomics(text, varies):
+    def loaded():
+        raise NotUnderstood
+
+    assert launching._leeway(SimpleNamespace(loaded=loaded, text=text)).reorders == varies
 
 
 def test_blocks_that_wait_for_each_other_must_all_fit_on_the_card(pretend, capsys):

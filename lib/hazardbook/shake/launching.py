@@ -1,5 +1,6 @@
 """One launch: first in the emulator, and then on the GPU if that has shown it to be safe."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -89,6 +90,9 @@ def shake(
     ]
     unexplained = _unexplained(result, fault, leeway, call.kernel, is_vouched_for=not danger)
     result.findings = gravest_first([*result.findings, *filter(None, [unexplained])])
+    if unexplained and unexplained.severity == "warning" and emulated.not_run:
+        # Neither the emulator nor the GPU could tell whether there is a race, so it is no pass.
+        result.skipped, result.failed = emulated.skipped, emulated.failed
     return result
 
 
@@ -115,7 +119,7 @@ def _leeway(kernel: CompiledKernel) -> Leeway:
     try:
         return Leeway.of(kernel.loaded().code)
     except (NotUnderstood, Unsupported):
-        has_atomics = any(word in kernel.text for word in ("atom.", "red."))
+        has_atomics = bool(re.search(r"\b(atom|red)\.", kernel.text))
         return Leeway(24 * has_atomics, has_atomics)
 
 

@@ -13,6 +13,11 @@ NAMED = 3  # how many of a list of names a report shows
 PRIVATE = re.compile(r"\b_INTERNAL_\w+::")
 
 
+def is_private(symbol: str) -> bool:
+    """Is it private to its file? Then it has a hash that differs between compilations."""
+    return "_GLOBAL__N_" in symbol or "_INTERNAL_" in symbol
+
+
 def readable(symbol: str) -> str:
     return PRIVATE.sub("", demangle(symbol))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hazardbook.cpu import variation
 from hazardbook.cpu.elements import Namer
-from hazardbook.cpu.reruns import Rewritten, RunLaunch, again
+from hazardbook.cpu.reruns import LEFT_OVER, Rewritten, RunLaunch, again
 from hazardbook.emulator.events import MemoryAccess, Observer
 from hazardbook.emulator.kernels import LaunchOptions, LaunchReport, LoadedKernel
 from hazardbook.emulator.observers.journal import Journal
@@ -31,7 +31,6 @@ FAULTS = {
     ViolationKind.TRAP: "traps",
 }
 MOST_SECONDS = 30  # for a launch and its reruns, after which no further race is tried
-LEFT_OVER = 0x7B7B7B7B  # a large number, as an integer or as a float of any width
 WIDEST_ACCESS = 8  # bytes, since each element of a vector is an access of its own
 CHANGES = "The race changes the result: {}."
 PERHAPS = (

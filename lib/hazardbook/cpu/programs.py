@@ -53,8 +53,7 @@ class CompiledProgram:
         """The kernels of a mangled or a plain name. Its namespaces and <...> may be left out."""
         if name in self._kernels:
             return [self._kernels[name]]
-        # A symbol that is private to its file has a hash that differs between compilations.
-        name = names.readable(name) if re.search("_GLOBAL__N_|_INTERNAL_", name) else name
+        name = names.readable(name) if names.is_private(name) else name
         wanted, kernels = _bare(name), self._kernels.values()
 
         def spelling(kernel: CompiledKernel) -> str:

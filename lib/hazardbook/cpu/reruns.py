@@ -17,6 +17,9 @@ from hazardbook.emulator.observers.journal import Journal, RerunJournal
 from hazardbook.emulator.schedules import Alternate
 from hazardbook.emulator.violations import Interrupted, Violation
 
+# For shared memory. As floats of any width they are a NaN and large, and as integers -1 and large.
+LEFT_OVER = 0x7B7B7B7B
+STALE_WORDS = 0xFFFFFFFF, LEFT_OVER
 RunLaunch = Callable[..., LaunchReport]  # takes the options, and then any observers
 
 
@@ -42,8 +45,7 @@ def in_other_orders(run: RunLaunch, options: LaunchOptions, first: Journal) -> l
 
 def depends_on_stale_memory(run: RunLaunch, options: LaunchOptions, first: Journal) -> bool:
     """Does the result change if shared memory starts out holding something else?"""
-    # As floats of any width these are a NaN and a large number. They are -1 and large as integers.
-    fills = (fill for fill in (0xFFFFFFFF, 0x7B7B7B7B) if fill != options.shared_fill)
+    fills = (fill for fill in STALE_WORDS if fill != options.shared_fill)
     reruns = (again(run, replace(options, shared_fill=fill), first) for fill in fills)
     return any(differing or report.ended for report, differing in reruns)
 

@@ -10,7 +10,7 @@ from hazardbook.check.findings import Finding
 from hazardbook.check.inputs.context import ReadContext
 from hazardbook.check.inputs.discovery import FileFinder
 from hazardbook.check.inputs.flags import Flags
-from hazardbook.check.inputs.python.recipes import naming
+from hazardbook.check.inputs.python.recipes import POINTER_TO_NAMED, naming
 from hazardbook.check.inputs.source import target_of
 from hazardbook.check.settings import CheckSettings
 from hazardbook.cpu.emulation import CompiledKernel
@@ -89,14 +89,17 @@ def build_for(
     top = whole.parents[len(inside.parts) - 1]
     command = FileFinder(settings).files(file)[0].command
     flags = (command.flags() if command else Flags()) + ReadContext(settings, Path()).flags
-    is_instantiated = "hazardbook_named_" in kernel.text
+    is_instantiated = POINTER_TO_NAMED.format(0) in kernel.text
     appended = (
-        naming([name]).replace("hazardbook_named_0", "wanted") if name and is_instantiated else ""
+        naming([name]).replace(POINTER_TO_NAMED.format(0), "wanted")
+        if name and is_instantiated
+        else ""
     )
-    options = [_relative(word, top) for word in ["-lineinfo", f"-I{top}", *words_of(flags)]]
+    absolute = ["-lineinfo", f"-I{top}", *words_of(flags)]
+    options = [_relative(word, top) for word in absolute]
     source = f'#include "{inside}"\n{appended}'.strip()
     target = target_of(kernel.text.encode())
-    by_nvrtc = _nvrtc_has(kernel, source, target, ["-lineinfo", f"-I{top}", *words_of(flags)])
+    by_nvrtc = _nvrtc_has(kernel, source, target, absolute)
     card = "{cupy.cuda.Device().compute_capability}" if target == ARCH else target[3:]
     places = (
         [p for p in s.places[:2] if p == own_place(s.places)] or s.places for s in finding.sites
@@ -133,7 +136,7 @@ def _nvrtc_has(kernel: CompiledKernel, source: str, target: str, options: list[s
 def entry_pattern(kernel: CompiledKernel) -> str:
     """Finds the kernel's symbol in PTX. One that is private to its file starts with a hash."""
     symbol, word = kernel.function.name, names.unqualified(kernel.function.name)
-    if re.search("_GLOBAL__N_|_INTERNAL_", symbol):
+    if names.is_private(symbol):
         hashes = r"\d+_(?:GLOBAL__N_|INTERNAL_)\w*?(?=\d+[A-Za-z_])"
         symbol = re.sub(hashes, "", symbol)
         return rf"\.entry (\w*{len(word)}{word}{re.escape(symbol.partition(word)[2])})\b"

@@ -8,6 +8,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hazardbook.cpu import variation
+from hazardbook.cpu.reruns import STALE_WORDS
 from hazardbook.cpu.variation import Difference, Leeway
 from hazardbook.shake.delays import SLEEP_NS, Delays, with_delays
 from hazardbook.shake.jobs import Job
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from hazardbook.shake.card import Card
 
 # A read that comes too early would otherwise find the correct value, from the last launch.
-SHARED_FILLS = 0, 0xFFFFFFFF, 0x7B7B7B7B
+SHARED_FILLS = 0, *STALE_WORDS
 FOR_THE_REFERENCE = 9  # launches, whose commonest output is taken for the usual one
 MOST_CHANCE, MOST_STEPS, FOR_A_STEP = 0.25, 10, 9
 # How many times as long as the plain kernel a delayed one should take.

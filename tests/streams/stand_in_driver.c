@@ -1,6 +1,7 @@
 // A libcuda.so.1 and a CUPTI in one, for the tests. It answers the recorder's questions from tables
 // that stand_in.py fills, and `hear` gives the recorder one of the program's calls. It shows what
 // the recorder does with the driver's answers, and nothing about a real GPU.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -129,6 +130,13 @@ static void* write_a_byte(void* address) { return *(volatile char*)address = 1, 
 void write_on_another_thread(void* address) {
   pthread_t thread;
   pthread_create(&thread, 0, write_a_byte, address), pthread_join(thread, 0);
+}
+
+int cuInit(unsigned flags) {
+  const char* path = getenv("CUDA_INJECTION64_PATH");
+  void* library = path ? dlopen(path, RTLD_NOW) : 0;
+  if (library) ((int (*)(void))dlsym(library, "InitializeInjection"))();
+  return 0;
 }
 
 // ---- Memory ----

@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 import pickle
+import shlex
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stand_in import *  # noqa: F403
@@ -328,12 +330,18 @@ def _bytes_at(address, size):
     return (ctypes.c_char * size).from_address(address)
 
 
-def _given_to_the_kernel(address, size=PAGE):
-    """The tracer does not see a bare system call, which fails on a page that is still protected."""
-    number = {"x86_64": 0, "aarch64": 63}[os.uname().machine]
-    with open("/dev/zero", "rb") as zeros:
-        arguments = map(ctypes.c_long, (number, zeros.fileno(), address, size))
-        assert ctypes.CDLL(None).syscall(*arguments) == size
+def _is_open(address, size=PAGE):
+    """Any system call could use these bytes, even one that the tracer does not see."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        (start, end), rights = line.split()[0].split("-"), line.split()[1]
+        if int(start, 16) < address + size and address < int(end, 16):
+            assert rights.startswith("rw"), line
+
+
+def _system_call(name, *arguments):
+    numbers = {"read": (0, 63), "write": (1, 64), "io_setup": (206, 0), "io_submit": (209, 2)}
+    number = numbers[name][os.uname().machine == "aarch64"]
+    return ctypes.CDLL(None).syscall(*map(ctypes.c_long, (number, *arguments)))
 
 
 def sound_each_wait_ends_the_watch():
@@ -348,7 +356,7 @@ def sound_each_wait_ends_the_watch():
     ]:
         copy(stream, host, x)
         wait()
-        _given_to_the_kernel(host)
+        _is_open(host)
 
 
 def race_the_host_waits_for_another_stream():
@@ -381,30 +389,96 @@ def race_after_the_host_has_used_the_rest_of_the_page():
     read(_two_slots())
 
 
+HALF = 3 * PAGE + 100
+
+
 def sound_a_file_is_read_into_the_other_half():
-    half = 3 * PAGE + 100
-    host, x = pinned(2 * half), allocate(half)
-    for busy, idle in [(host, host + half), (host + half, host)]:
-        copy(A, x, busy, half)
-        _given_to_the_kernel(idle, half)
-        synchronize(A)
+    host, x = pinned(2 * HALF), allocate(HALF)
+    with open("/dev/zero", "rb", buffering=0) as zeros, ThreadPoolExecutor(1) as reader:
+        for busy, idle in [(host, host + HALF), (host + HALF, host)]:
+            copy(A, x, busy, HALF)
+            assert reader.submit(zeros.readinto, _bytes_at(idle, HALF)).result() == HALF
+            synchronize(A)
 
 
-def sound_a_file_is_read_into_the_next_allocation():
-    size = 3 * PAGE + 512
-    first = make_known(reserve(2 * size), size, PINNED)
-    second = make_known(first + size, size, PINNED)
-    for busy, idle in [(first, second), (second, first)]:
-        copy(A, allocate(size), busy, size)
-        _given_to_the_kernel(idle, size)
-        synchronize(A)
+def sound_the_host_works_on_the_other_half_of_the_results():
+    copy(A, (host := pinned(2 * HALF)) + HALF, allocate(HALF), HALF)
+    for n in range(100):
+        read(host + HALF - 1 - n)
 
 
-def sound_registered_memory_shares_its_pages():
+def race_the_host_reads_only_the_first_byte_of_a_half():
+    copy(A, second := pinned(2 * HALF) + HALF, allocate(HALF), HALF)
+    read(second)
+
+
+def race_the_host_writes_only_the_last_byte_of_a_half():
+    copy(A, allocate(HALF), first := pinned(2 * HALF), HALF)
+    change(first + HALF - 1, 1)
+
+
+def _queue_of_requests():
+    queue = words(0)
+    assert _system_call("io_setup", 1, queue) == 0
+    return ctypes.c_uint64.from_address(queue).value
+
+
+def _in_a_child(program):
+    """A queue of requests lasts as long as its process, and would change every later answer."""
+    if not (child := os.fork()):
+        try:
+            program()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def unknown_linux_reads_into_the_other_half_asynchronously():
+    def program():
+        copy(A, allocate(HALF), host := pinned(2 * HALF), HALF)
+        with open(sys.executable, "rb") as file:
+            request = words(0, 0, file.fileno() << 32, host + HALF, 4, 0, 0, 0)
+            assert _system_call("io_submit", _queue_of_requests(), 1, words(request)) == 1
+        assert _bytes_at(host + HALF, 4).raw == b"\x7fELF"
+
+    _in_a_child(program)
+
+
+def unknown_a_queue_of_requests_may_fill_the_next_allocation():
+    def program():
+        _queue_of_requests()
+        first = make_known(reserve(2 * HALF), HALF, PINNED)
+        second = make_known(first + HALF, HALF, PINNED)
+        for busy, idle in [(first, second), (second, first)]:
+            copy(A, allocate(HALF), busy, HALF)
+            _is_open(idle, HALF)
+            synchronize(A)
+
+    _in_a_child(program)
+
+
+def unknown_posix_aio_may_use_the_rest_of_the_page():
+    copy(A, allocate(), host := pinned(), 8)
+    ctypes.CDLL("librt.so.1").lio_listio(0, None, 0, None)
+    _is_open(host)
+
+
+def race_a_whole_block_is_still_watched_beside_unseen_reads():
+    copy(A, host := pinned(512), allocate(), 8)
+    assert ctypes.CDLL(None).recvmmsg(-1, None, 0, 0, None) == -1
+    read(host)
+
+
+def unknown_registered_memory_shares_its_pages():
     start = reserve(3 * PAGE)
     host = make_known(start + 64, 2 * PAGE, PINNED, is_registered=True)
     copy(A, host, allocate(2 * PAGE), 2 * PAGE)
-    _given_to_the_kernel(start, 64)
+    _is_open(start, 64)
+
+
+def sound_registered_memory_fills_its_pages():
+    copy(A, make_known(reserve(PAGE), PAGE, PINNED, is_registered=True), allocate())
 
 
 def _reads(view):
@@ -427,6 +501,7 @@ def _reads(view):
         yield lambda: near.recvmsg_into([view])[0]
         yield lambda: libc.pread64(file, view, size, 0)
         yield lambda: 4 * libc.fread(view, 4, size // 4, stream)
+        yield lambda: _system_call("read", file, ctypes.addressof(view), size)
         libc.fclose(stream)
 
 
@@ -439,6 +514,7 @@ def _writes(view):
         yield lambda: os.pwrite(file.fileno(), view, 0)
         yield lambda: os.writev(file.fileno(), [b"abc", view]) - 3
         yield lambda: os.pwritev(file.fileno(), [view], 0)
+        yield lambda: _system_call("write", file.fileno(), ctypes.addressof(view), len(view))
         yield lambda: near.send(view)
         yield lambda: near.sendmsg([view])
         yield lambda: np.frombuffer(view, "B").tofile(file) or len(view)
@@ -481,7 +557,7 @@ def sound_a_short_read_stops_before_the_copys_memory():
         assert near.recv_into(_bytes_at(host, PAGE)) == 8
 
 
-def sound_a_read_is_blocked_when_the_copy_is_queued():
+def unknown_a_read_is_blocked_when_the_copy_is_queued():
     host, (near, far), got = pinned(), socket.socketpair(), []
     view = _bytes_at(host + 8, 8)
     with near, far:
@@ -491,6 +567,12 @@ def sound_a_read_is_blocked_when_the_copy_is_queued():
         far.send(b"12345678")
         thread.join()
     assert (got, view.raw) == ([8], b"12345678")
+
+
+def unknown_another_thread_reads_a_file_beside_a_small_result():
+    copy(A, host := pinned(), allocate(), 8)
+    with open("/dev/zero", "rb", buffering=0) as zeros, ThreadPoolExecutor(1) as reader:
+        assert reader.submit(zeros.readinto, _bytes_at(host + 8, 8)).result() == 8
 
 
 def _busy_beside(is_a_result):
@@ -545,13 +627,13 @@ def race_openmps_thread_is_first():
 def unknown_a_host_function_may_read_the_result():
     copy(A, host := pinned(), allocate())
     call("cuLaunchHostFunc", A)
-    _given_to_the_kernel(host)
+    _is_open(host)
 
 
 def unknown_a_host_function_may_fill_the_source():
     call("cuLaunchHostFunc", BUSY)
     copy(BUSY, allocate(), host := pinned())
-    _given_to_the_kernel(host)
+    _is_open(host)
 
 
 def sound_a_host_function_is_over_before_the_copy():
@@ -562,7 +644,7 @@ def sound_a_host_function_is_over_before_the_copy():
 def sound_xla_queues_a_host_function_behind_its_copy():
     copy(A, host := pinned(), allocate())
     call_through(["xla_cuda_plugin"], "cuLaunchHostFunc", A)
-    _given_to_the_kernel(host)
+    _is_open(host)
 
 
 def _staged(is_polled, is_reused):
@@ -592,13 +674,13 @@ def sound_pytorchs_pinned_pool_has_polled():
     copy(A, allocate(), host := pinned())
     call("cuEventRecord", EVENT, A)
     query_through("libtorch_cpu", "libtorch_cuda", "libcudart")
-    _given_to_the_kernel(host)
+    _is_open(host)
 
 
 def unknown_the_gpu_shares_the_hosts_page_tables():
     variable("shares_page_tables").value = 1
     copy(A, host := pinned(), allocate())
-    _given_to_the_kernel(host)
+    _is_open(host)
     variable("shares_page_tables").value = 0
 
 
@@ -853,7 +935,7 @@ def _uploading(host):
 
 def _refilled_for_each_launch(waits):
     graph = _uploading(host := pinned())
-    _given_to_the_kernel(host)
+    _is_open(host)
     for _ in range(2):
         change(host)
         graph.launch()
@@ -922,9 +1004,29 @@ def race_in_a_child_with_an_environment_of_its_own():
     subprocess.run([sys.executable, "-c", code], env=own, check=True)
 
 
-def unknown_an_isolated_child():
+STARTS_THE_DRIVER = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
+
+
+def _beside_a_shell(*command):
     sound_two_kernels_read_one_array()
-    subprocess.run([sys.executable, "-IS", "-c", ""], check=True)
+    subprocess.run(shlex.join(command), shell=True, check=True)
+
+
+def unknown_an_isolated_grandchild_uses_the_gpu():
+    _beside_a_shell("timeout", "60", sys.executable, "-IS", "-c", STARTS_THE_DRIVER)
+
+
+def sound_an_isolated_grandchild_does_not():
+    _beside_a_shell(sys.executable, "-IS", "-c", "")
+
+
+def sound_traced_processes_start_the_driver():
+    driver.cuInit(0)
+    _beside_a_shell(sys.executable, "-c", STARTS_THE_DRIVER)
+
+
+def unknown_a_command_with_an_empty_environment():
+    _beside_a_shell("/usr/bin/env", "-i", "true")
 
 
 def sound_children_that_are_not_python():

@@ -29,7 +29,8 @@ def environment():
     folder, options = Path(temporary.name), ["cc", "-shared", "-fPIC", "-pthread", "-w"]
     name = "-Wl,-soname,libcuda.so.1,-Bsymbolic"
     subprocess.run(
-        [*options, name, HERE / "stand_in_driver.c", "-o", folder / "libcuda.so.1"], check=True
+        [*options, name, HERE / "stand_in_driver.c", "-ldl", "-o", folder / "libcuda.so.1"],
+        check=True,
     )
     subprocess.run(
         [*options, "-xc", "-", "-o", folder / "link.so"], input=LINK.encode(), check=True

@@ -17,6 +17,7 @@ from hazardbook import streams
 
 pytestmark = pytest.mark.gpu
 SIZE = 3 * 4096
+STARTS_THE_DRIVER = "import ctypes; assert not ctypes.CDLL('libcuda.so.1').cuInit(0)"
 
 
 def in_cupy():
@@ -131,6 +132,24 @@ def test_only_the_child_that_cannot_be_entered_is_unchecked():
         upload(), wait()
         subprocess.run(["sh", "-c", "true"], env={}, check=True)
         subprocess.run([sys.executable, "-c", ""], env=own, check=True)
-        assert not seen.failed, seen
         subprocess.run([sys.executable, "-I", "-c", ""], check=True)
+        subprocess.run([sys.executable, "-c", STARTS_THE_DRIVER], env=own, check=True)
+        assert not seen.failed, seen
+        subprocess.run(["timeout", "60", sys.executable, "-I", "-c", STARTS_THE_DRIVER], check=True)
+        outliving = os.environ.copy()
     assert reasons(seen) == {"PROCESS"}, seen
+    subprocess.run([sys.executable, "-I", "-c", STARTS_THE_DRIVER], env=outliving, check=True)
+
+
+def test_the_edges_of_a_large_slice_are_watched():
+    torch = pytest.importorskip("torch")
+    host, x = torch.zeros(2, 10_000).pin_memory(), torch.ones(10_000, device="cuda")
+    values = host.numpy()
+    with streams.trace() as seen:
+        host[1].copy_(x, non_blocking=True)
+        values[0].sum()
+        torch.cuda.synchronize()
+        assert not seen.failed, seen
+        host[1].copy_(x, non_blocking=True)
+        values[1, 0]
+    assert kinds(seen) == "race", seen

@@ -42,7 +42,8 @@ def test_each_program_gets_its_answer():
         "unknown_a_kernel_sets_the_flag": "a wait for a flag",
         "unknown_a_child_that_cannot_be_traced": "this child process could not be traced",
         "unknown_a_node_starts_early_and_has_no_wait": "the kernel has no wait",
-        "unknown_an_isolated_child": " -I at ",
+        "unknown_an_isolated_grandchild_uses_the_gpu": ", which used a GPU at ",
+        "unknown_a_command_with_an_empty_environment": "a command after env -i at ",
         "unknown_it_then_changes_the_source": "shares a page with other data",
         "unknown_more_copies_than_are_watched": "1 call could not be checked",
         "unknown_copies_on_more_streams_than_are_followed": "more than 32 streams",
@@ -52,7 +53,8 @@ def test_each_program_gets_its_answer():
     (hazard,) = reports()["race_openmps_thread_is_first"]["hazards"]
     assert hazard["later"]["line"]
     hazards = reports()["race_system_calls_use_the_copys_memory"]["hazards"]
-    assert len({each["later"]["line"] for each in hazards}) == 8 + 7  # each read and each write
+    lines = {each["later"]["line"] for each in hazards}
+    assert len(lines) == 8 + 7 + 1  # each read, each write, and `syscall` for both
     assert reports()["race_after_more_work_than_the_log_holds"]["work"] == 40_002
 
 

@@ -1,14 +1,16 @@
 """Making each Python process that the traced program starts join the trace.
 
 Python imports a module called `sitecustomize` as it starts. Ours is in the folder `startup`, which
-is put on PYTHONPATH. A program can give a child another environment, so the functions that start
-one are wrapped. (An audit hook would slow the whole program, and could not be removed.)
+is put on PYTHONPATH. Any other process that uses a GPU is noticed by `recorder/witness.c`.
+A program can give a child another environment, so the functions that start one are wrapped.
+(An audit hook would slow the whole program, and could not be removed.)
 """
 
 import _posixsubprocess
 import atexit
 import json
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,23 +20,27 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from hazardbook.streams.capture.commands import untraced_python
-from hazardbook.streams.capture.native import CHILD_VARIABLE
+from hazardbook.streams.capture.native import CHILD_VARIABLE, compiled
 from hazardbook.streams.capture.session import CaptureOptions, capturing
 
 STARTUP = str(Path(__file__).with_name("startup"))
-OURS = "from hazardbook.streams.judge import"  # the judge is not the program's child
+INJECTION, WITNESS = "CUDA_INJECTION64_PATH", "hazardbook-witness.so"
+# A command that starts another with an empty environment, so that nothing of ours reaches it.
+EMPTY_ENVIRONMENT = re.compile(r"(?<![\w.-])env\s+(-i?|--ignore-environment)\s")
 
 
 @contextmanager
 def capturing_children(options: CaptureOptions) -> Iterator[None]:
-    """Processes that are started during the block get two variables, by which they join."""
+    """Processes that are started during the block get variables, by which they join."""
+    Path(options.folder, WITNESS).write_bytes(compiled())
     os.environ.update(_variables(options, os.environ))
     try:
         with _watching_starts(options):
             yield
     finally:
         os.environ.pop(CHILD_VARIABLE, None)
+        if os.environ.get(INJECTION, "").endswith(WITNESS):
+            del os.environ[INJECTION]
         # The program may have changed PYTHONPATH too, so only our own folder is taken out.
         rest = [folder for folder in _python_path(os.environ) if folder != STARTUP]
         os.environ.pop("PYTHONPATH", None)
@@ -56,7 +62,10 @@ def _python_path(environment: Mapping[str, str]) -> list[str]:
 def _variables(options: CaptureOptions, environment: Mapping[str, str]) -> dict[str, str]:
     """Ours comes first, since Python imports only the first `sitecustomize` that it finds."""
     path = [STARTUP, *(folder for folder in _python_path(environment) if folder != STARTUP)]
-    return {CHILD_VARIABLE: json.dumps(options), "PYTHONPATH": os.pathsep.join(path)}
+    ours = {CHILD_VARIABLE: json.dumps(options), "PYTHONPATH": os.pathsep.join(path)}
+    if (environment.get(INJECTION) or WITNESS).endswith(WITNESS):  # a profiler may be using it
+        ours[INJECTION] = os.path.join(options.folder, WITNESS)
+    return ours
 
 
 @contextmanager
@@ -122,9 +131,9 @@ def _wrapped(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> Iter
 
 def _note_if_untraced(folder: str, command: list[str]) -> None:
     """The note is like the one that `sitecustomize` leaves."""
-    if (python := untraced_python(command)) and not any(OURS in word for word in command):
+    if found := EMPTY_ENVIRONMENT.search(" ".join(command)):
         with (
             suppress(FileNotFoundError),  # this process has outlived the trace
             tempfile.NamedTemporaryFile(prefix="untraced-", dir=folder, delete=False) as note,
         ):
-            note.write(os.fsencode(python))
+            note.write(os.fsencode(f"a command after env {found[1]}"))

@@ -97,16 +97,21 @@ def recording(
 @cache
 def recorder() -> ctypes.CDLL:
     """The recorder's library. Raises CouldNotCheck if it cannot be built or loaded."""
-    sources = [path.read_bytes() for path in sorted(SOURCE.glob("*.[ch]"))]
-    built = remembered((sources, _compiler(), OPTIONS, platform.machine(), _libc()), _build)
     with tempfile.NamedTemporaryFile(prefix="hazardbook-recorder-", suffix=".so") as file:
-        Path(file.name).write_bytes(built)
+        Path(file.name).write_bytes(compiled())
         try:
             library = ctypes.CDLL(file.name)
         except OSError as error:  # TMPDIR may be on a file system that allows no programs
             raise CouldNotCheck(f"the recorder could not be loaded: {error}") from None
     library.pool_block.argtypes = c_int, c_uint64, c_uint64, c_uint64
     return library
+
+
+@cache
+def compiled() -> bytes:
+    """The contents of the recorder's library. It needs no GPU."""
+    sources = [path.read_bytes() for path in sorted(SOURCE.glob("*.[ch]"))]
+    return remembered((sources, _compiler(), OPTIONS, platform.machine(), _libc()), _build)
 
 
 def untraced_environment() -> dict[str, str]:

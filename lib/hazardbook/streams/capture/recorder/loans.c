@@ -30,10 +30,13 @@ static Range pages_of(Loan loan) {
   return (Range){start, start + (Word)loan.units * UNIT};
 }
 
+static Loan loan_of(Range pages, bool is_written) {
+  const Word units = (pages.end - pages.start) / UNIT;
+  return (Loan){{pages.start / UNIT, MIN(units, MOST_UNITS), is_written}};
+}
+
 // Returns the loan's place, which is `from` or a later one.
-static int add_loan(Range pages, bool is_written, int from) {
-  const Loan loan = {
-      {pages.start / UNIT, MIN((pages.end - pages.start) / UNIT, MOST_UNITS), is_written}};
+static int add_loan(Loan loan, int from) {
   for (int place = from; place < MOST_LOANS; ++place) {
     Word none = 0;
     if (loans[place] || !atomic_compare_exchange_strong(&loans[place], &none, loan.whole)) continue;

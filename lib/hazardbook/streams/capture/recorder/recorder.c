@@ -30,6 +30,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <ucontext.h>
@@ -52,11 +53,14 @@
 #include "loans.c"
 #include "redirect.c"
 #include "host_watch.c"
+#include "host_faults.c"
+#include "new_watches.c"
 #include "system_calls.c"
 #include "modules.c"
 #include "graphs.c"
 #include "trace_work.c"
 #include "trace.c"
+#include "witness.c"
 // stress, poison and timeline
 #include "filling.c"
 #include "stress.c"
@@ -131,6 +135,7 @@ static void forget_session(void) {
   forget_sites();
   forget_modules();
   forget_graphs();
+  forget_unseen_io();
   clear(&paddings);  // they stay allocated, since freeing them would wait for the GPU
   reset_serialiser();
   close_log();

@@ -12,14 +12,14 @@ typedef struct {
 static Vector redirections;
 static bool has_failed_to_redirect;
 
-// Before glibc 2.34, libpthread has a `read` of its own, and so on.
-static const char* const C_LIBRARIES[] = {"libc.so.6", "libpthread.so.0"};
+// Before glibc 2.34, libpthread has a `read` of its own, and only librt has `aio_read`.
+static const char* const C_LIBRARIES[] = {"libc.so.6", "libpthread.so.0", "librt.so.1", NULL};
 
 // Returns the library's own function, or NULL if it is too old to have one of that name.
 static void* plan_redirection(const char* name, void* ours) {
   void* original = NULL;
-  for (int n = 0; n < 2; ++n) {
-    void* library = dlopen(C_LIBRARIES[n], RTLD_LAZY | RTLD_NOLOAD);
+  for (int n = 0; C_LIBRARIES[n]; ++n) {
+    void* library = dlopen(C_LIBRARIES[n], RTLD_LAZY);  // the program might load it only later
     void* found = library ? dlsym(library, name) : NULL;
     if (found && found != original) PUSH(Redirection, redirections, {(Word)found, (Word)ours});
     original = original ?: found;
@@ -91,8 +91,9 @@ static Word count_symbols(const Object* object) {
 
 // Functions are matched by address, which covers their other names, such as pread64 for pread.
 static int redirect_symbols(Object* object, size_t size, void* unused) {
-  const char* name = basename(object->dlpi_name);
-  if (!starts_with(name, "libc.so") && !starts_with(name, "libpthread.so")) return 0;
+  const char* const* library = C_LIBRARIES;
+  while (*library && strcmp(*library, basename(object->dlpi_name))) ++library;
+  if (!*library) return 0;
   Elf64_Sym* symbols = dynamic_table(object, DT_SYMTAB);
   for (Word n = 0, count = count_symbols(object); n < count; ++n) {
     const Word ours = redirected(object->dlpi_addr + symbols[n].st_value);

@@ -62,8 +62,9 @@ static Word lend(Buffers buffers, bool is_written, short* places) {
   const Word count = buffers.each && buffers.count <= IOV_MAX ? buffers.count : 0;  // or it fails
   for (Word n = 0; n < count; ++n) {
     const Range pages = pages_around(bytes_of(&buffers.each[n]));
-    places[n] = is_empty(pages) ? NO_LOAN : add_loan(pages, is_written, n ? places[n - 1] + 1 : 0);
-    if (has_a_marked_chunk(pages)) follow_loans(pages);
+    const Loan loan = loan_of(pages, is_written);
+    places[n] = is_empty(pages) ? NO_LOAN : add_loan(loan, n ? places[n - 1] + 1 : 0);
+    if (has_a_marked_chunk(pages)) follow_loans(pages, &loan);
   }
   return count;
 }
@@ -78,7 +79,7 @@ static void take_back(Buffers buffers, Word count, const short* places, int64_t 
     const Loan loan = remove_loan(places[n]);
     if (!has_a_marked_chunk(pages_of(loan))) continue;
     note_access(moved, loan.is_written);
-    follow_loans(pages_of(loan));
+    follow_loans(pages_of(loan), NULL);
   }
 }
 
@@ -99,9 +100,57 @@ static void take_back(Buffers buffers, Word count, const short* places, int64_t 
   }
 REDIRECTED_FUNCTIONS(DEFINE)
 
+// ---- Calls whose buffers we do not follow, since they are rare or outlast the call ----
+
+#define UNFOLLOWED_FUNCTIONS(X) \
+  X(recvmmsg) X(sendmmsg) X(vmsplice) X(process_vm_readv) X(process_vm_writev) \
+  X(aio_read) X(aio_write) X(lio_listio)
+
+static void before_unfollowed_call(void) {
+  const int programs_errno = errno;
+  if (!self.is_inside) begin_unseen_io();
+  errno = programs_errno;
+}
+
+#define DEFINE_UNFOLLOWED(name)                                            \
+  static Word (*original_##name)(Word, Word, Word, Word, Word, Word);      \
+  static Word our_##name(Word a, Word b, Word c, Word d, Word e, Word f) { \
+    before_unfollowed_call();                                              \
+    return original_##name(a, b, c, d, e, f);                              \
+  }
+UNFOLLOWED_FUNCTIONS(DEFINE_UNFOLLOWED)
+
+// ---- The function `syscall`, which makes any system call by its number ----
+
+// These are io_uring's first and last call on every architecture. Old headers do not name them.
+enum { IO_URING_SETUP = 425, IO_URING_REGISTER = 427 };
+
+static Word (*original_syscall)(Word, Word, Word, Word, Word, Word, Word);
+
+static Word our_syscall(Word number, Word a, Word b, Word c, Word d, Word e, Word f) {
+#define SAME_AS(call, function) \
+  case SYS_##call:              \
+    return our_##function(a, b, c, d, e, f);
+  switch ((int)number) {
+    SAME_AS(read, read)         SAME_AS(write, write)
+    SAME_AS(pread64, pread)     SAME_AS(pwrite64, pwrite)
+    SAME_AS(readv, readv)       SAME_AS(writev, writev)
+    SAME_AS(preadv, preadv)     SAME_AS(pwritev, pwritev)
+    SAME_AS(recvfrom, recvfrom) SAME_AS(sendto, sendto)
+    SAME_AS(recvmsg, recvmsg)   SAME_AS(sendmsg, sendmsg)
+    case SYS_recvmmsg: case SYS_sendmmsg: case SYS_vmsplice:
+    case SYS_process_vm_readv: case SYS_process_vm_writev:
+    case SYS_io_submit: case IO_URING_SETUP ... IO_URING_REGISTER:
+      before_unfollowed_call();
+  }
+  return original_syscall(number, a, b, c, d, e, f);
+}
+
 static void redirect_system_calls(void) {
   if (redirections.size) return;
 #define PLAN(name, ...) original_##name = plan_redirection(#name, our_##name);
   REDIRECTED_FUNCTIONS(PLAN)
+  UNFOLLOWED_FUNCTIONS(PLAN)
+  PLAN(syscall)
   redirect();
 }

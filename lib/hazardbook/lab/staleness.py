@@ -41,7 +41,7 @@ class TrialCode:
             for path, digest in sorted(hashes.items())
             if digest and path.resolve() not in own
         }
-        parts = {part: versions.VERSIONS[part] for part in sorted(self._parts)}
+        parts = {part: versions.VERSIONS[part] for part in sorted(self.parts)}
         return ExperimentInputs(files, self._function_hashes, parts)
 
     def why_stale(self, experiment: Experiment) -> str:
@@ -57,7 +57,7 @@ class TrialCode:
                 return f"the function {name} has changed"
         for part, now in versions.VERSIONS.items():
             # Without versions, a record does not say which parts it used. Its trial does.
-            used = part in then.versions if then.versions else now > 1 and part in self._parts
+            used = part in then.versions if then.versions else now > 1 and part in self.parts
             if used and then.versions.get(part, versions.FIRST_VERSION) != now:
                 return f"the way in which hazardbook's {part} measures has changed"
         return ""
@@ -98,7 +98,8 @@ class TrialCode:
         return names
 
     @cached_property
-    def _parts(self) -> set[str]:
+    def parts(self) -> set[str]:
+        """The parts of hazardbook that the trial measures with, by their names in versions.py."""
         nodes = [node for _, node in references.reached(self._trees(), self._names)]
         modules = self._names | {module for node in nodes for module in references.imports(node)}
         packages = {name.split(".")[1] for name in modules if name.startswith("hazardbook.")}

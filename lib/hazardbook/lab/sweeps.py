@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -11,10 +12,10 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
-from hazardbook.errors import BadInput
+from hazardbook.errors import BadInput, CouldNotCheck
 from hazardbook.gpu import machine
 from hazardbook.gpu.observing import Row
-from hazardbook.lab import dependencies, measuring
+from hazardbook.lab import dependencies, measuring, versions
 from hazardbook.lab.cases import Case, default_results
 from hazardbook.lab.concurrency import GpuLock
 from hazardbook.lab.references import remember_used
@@ -25,6 +26,7 @@ from hazardbook.lab.trials import Trial
 from hazardbook.lab.worker import Worker, describe
 from hazardbook.records import format as form
 from hazardbook.records import machines, replay, store
+from hazardbook.streams.capture import native
 
 T = TypeVar("T")
 
@@ -134,6 +136,9 @@ class SweepRunner:
 
         self._restart_worker_after_an_edit()
         source_hash, started = code.source_hash(), time.monotonic() - self._lock.waited
+        if code.parts & versions.WITH_THE_RECORDER:
+            with suppress(CouldNotCheck):  # the trial meets the same error, and reports it
+                native.compiled()  # or else the worker would compile it with the card locked
         rows = measuring.run(
             self._worker, trial, points, self._lock, lambda done: progress(done, len(points))
         )

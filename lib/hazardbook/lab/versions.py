@@ -45,6 +45,7 @@ INSTRUMENTS = {
     "wait_log": EntryPoints("blocks", {"WaitLog"}),
     "shake": EntryPoints("shake", {"run"}),
 }
+WITH_THE_RECORDER = {"trace", "timeline", "stress", "poison"}  # these need its C compiled
 
 
 def parts_used(trial: Trial, packages: Collection[str], names: Collection[str]) -> set[str]:

@@ -417,45 +417,24 @@ def race_the_host_writes_only_the_last_byte_of_a_half():
     change(first + HALF - 1, 1)
 
 
-def _queue_of_requests():
-    queue = words(0)
-    assert _system_call("io_setup", 1, queue) == 0
-    return ctypes.c_uint64.from_address(queue).value
-
-
-def _in_a_child(program):
-    """A queue of requests lasts as long as its process, and would change every later answer."""
-    if not (child := os.fork()):
-        try:
-            program()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    assert os.waitpid(child, 0)[1] == 0
-
-
 def unknown_linux_reads_into_the_other_half_asynchronously():
-    def program():
-        copy(A, allocate(HALF), host := pinned(2 * HALF), HALF)
-        with open(sys.executable, "rb") as file:
-            request = words(0, 0, file.fileno() << 32, host + HALF, 4, 0, 0, 0)
-            assert _system_call("io_submit", _queue_of_requests(), 1, words(request)) == 1
-        assert _bytes_at(host + HALF, 4).raw == b"\x7fELF"
+    queue = ctypes.c_uint64()
+    assert _system_call("io_setup", 1, ctypes.addressof(queue)) == 0
+    copy(A, allocate(HALF), host := pinned(2 * HALF), HALF)
+    with open(sys.executable, "rb") as file:
+        request = words(0, 0, file.fileno() << 32, host + HALF, 4, 0, 0, 0)
+        assert _system_call("io_submit", queue.value, 1, words(request)) == 1
+    assert _bytes_at(host + HALF, 4).raw == b"\x7fELF"
 
-    _in_a_child(program)
 
-
-def unknown_a_queue_of_requests_may_fill_the_next_allocation():
-    def program():
-        _queue_of_requests()
-        first = make_known(reserve(2 * HALF), HALF, PINNED)
-        second = make_known(first + HALF, HALF, PINNED)
+def unknown_io_uring_may_fill_the_next_allocation():
+    first = make_known(reserve(2 * HALF), HALF, PINNED)
+    second = make_known(first + HALF, HALF, PINNED)
+    with open(os.memfd_create("[io_uring]")):  # containers often forbid a real one
         for busy, idle in [(first, second), (second, first)]:
             copy(A, allocate(HALF), busy, HALF)
             _is_open(idle, HALF)
             synchronize(A)
-
-    _in_a_child(program)
 
 
 def unknown_posix_aio_may_use_the_rest_of_the_page():

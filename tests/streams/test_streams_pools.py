@@ -127,6 +127,9 @@ def test_cupys_hook_is_set_on_new_threads_and_its_pinned_pool_is_heard(monkeypat
     cuda, heard = pytest.importorskip("cupy").cuda, []
     monkeypatch.setattr(pools, "_reporter", lambda _: lambda *block: heard.append(block[:3]))
     monkeypatch.setattr(pools.native, "recorder", Mock())
+    monkeypatch.setattr(
+        pools, "_method", lambda kind: lambda **b: heard.append((kind, b["mem_ptr"], b["mem_size"]))
+    )
     memory = Mock(ptr=4096, size=512)
     pinned = cuda.PinnedMemoryPool(lambda _: SimpleNamespace(mem=memory))
 

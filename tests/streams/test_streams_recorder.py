@@ -212,6 +212,22 @@ def test_cupys_kernel_is_unchecked_only_on_a_thread_that_has_no_hook():
     """)
 
 
+def test_the_methods_of_cupys_hook_log_each_block_with_its_line():
+    run_code("""
+        import unittest
+        from hazardbook.streams.capture import pools
+        from hazardbook.streams.judge_client import judged
+
+        with judged(data=True, keeps_log=True) as results:
+            for kind, address in (pools.ALLOCATE, 2**40), (pools.ALLOCATE, 0), (pools.FREE, 2**40):
+                assert pools._method(kind)(device_id=0, mem_size=512, mem_ptr=address) is None
+            with unittest.TestCase().assertRaises(SystemError):
+                pools._method(pools.FREE)(mem_size=512)
+        heard = [(call.action, *call.block, call.work.line) for call in results().log]
+        assert heard == [(action, 2**40, 512, True, 10) for action in ("allocate", "free")], heard
+    """)
+
+
 def test_a_graphs_pinned_memory_is_unchecked_if_no_tensor_owns_it():
     run_code("""
         from unittest.mock import Mock

@@ -23,7 +23,7 @@ from hazardbook.streams.capture.session import CaptureOptions
 from hazardbook.streams.channel import Channel
 from hazardbook.streams.events import NO_LINE, NO_STREAM, Call, Work
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.02  # seconds, between two looks at logs that had no news
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 0.02  # seconds, between two looks at the logs
 
 
 def serve(descriptor: int) -> None:
@@ -52,11 +52,11 @@ def serve(descriptor: int) -> None:
 
 def _judge(client: Channel, logs: "_Logs") -> CouldNotCheck | None:
     """Serve one trace until its last message, or until we fail."""
-    pause = 0.0
+    pause = SHORTEST_PAUSE
     while True:
         is_asked = client.has_a_message(within_seconds=pause)
         try:
-            pause = 0 if logs.read() else min(max(1.2 * pause, SHORTEST_PAUSE), LONGEST_PAUSE)
+            pause = SHORTEST_PAUSE if logs.read() else min(1.2 * pause, LONGEST_PAUSE)
         except CouldNotCheck as failure:
             return failure
         except Exception:

@@ -164,10 +164,10 @@ def _functions() -> ctypes.Array[_Function]:
 
 @cache
 def _skipped_folders() -> str:
-    """Each on a line. The packages are found, and not imported."""
+    """Each after its length, as one character. The packages are found, and not imported."""
     folders: list[str] = []
     for package in SKIPPED_PACKAGES:
         with suppress(ValueError):  # for a module that a program has made by hand
             spec = find_spec(package)
             folders += (spec and spec.submodule_search_locations) or ()
-    return "".join(f"{folder}/\n" for folder in folders)
+    return "".join(f"{chr(len(folder) + 1)}{folder}/" for folder in folders)

@@ -115,20 +115,25 @@ def _set_hook(hook: Any) -> None:
     native.recorder().set_has_cupys_hook(bool(hook))
 
 
+def _method(kind: int) -> Any:
+    """A method for CuPy's hook, which gives the recorder each block as a record of this kind."""
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+    return ctypes.cast(native.recorder().cupy_method, signature)(kind)
+
+
 def _cupy_hook(filling: bool) -> Any:
     from cupy.cuda import MemoryHook, get_current_stream
 
-    report, recorder = _reporter(filling), native.recorder()
+    recorder = native.recorder()
+
+    def fill(mem_ptr: int, mem_size: int, **_: int) -> None:
+        if mem_ptr:
+            recorder.pool_block(ALLOCATE, mem_ptr, mem_size, get_current_stream().ptr)
 
     class CupyPoolHook(MemoryHook):  # type: ignore[misc]
         name = "hazardbook.streams"
-
-        def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            if mem_ptr:
-                report(ALLOCATE, mem_ptr, mem_size, get_current_stream().ptr if filling else 0)
-
-        def free_preprocess(self, mem_ptr: int, mem_size: int, **_: int) -> None:
-            report(FREE, mem_ptr, mem_size, 0)
+        malloc_postprocess = staticmethod(fill if filling else _method(ALLOCATE))
+        free_preprocess = staticmethod(_method(FREE))
 
         def alloc_preprocess(self, **_: int) -> None:
             recorder.set_in_cupys_pool(True)

@@ -53,7 +53,7 @@ static bool is_same(Range a, Range b) { return a.start == b.start && a.end == b.
 
 // They fail on a protected page. So once the program uses them, we watch only a copy's own pages.
 static atomic_bool has_unseen_io;
-static _Atomic double next_look_for_rings;
+static _Atomic double next_look_at_files;
 
 static void begin_unseen_io(void) {
   if (has_unseen_io) return;
@@ -70,22 +70,24 @@ static void begin_unseen_io(void) {
   unlock();
 }
 
-// liburing bypasses the C library, and any queue of requests may be older than the trace. But each
-// queue is a ring that the process maps. Reading the list of mappings takes milliseconds.
-static bool has_a_ring(void) {
-  if (has_unseen_io || now() < next_look_for_rings) return false;
-  next_look_for_rings = now() + 0.1;
-  FILE* mappings = fopen("/proc/self/maps", "re");
+// liburing bypasses the C library. But each of its queues is an open file, which we can look for.
+static bool has_an_io_uring(void) {
+  if (has_unseen_io || now() < next_look_at_files) return false;
+  DIR* files = opendir("/proc/self/fd");
   bool is_found = false;
-  for (char line[256]; mappings && !is_found && fgets(line, sizeof line, mappings);)
-    is_found = strstr(line, ":[io_uring]") || strstr(line, "/[aio]");
-  if (mappings) fclose(mappings);
+  for (const struct dirent* each; files && !is_found && (each = readdir(files));) {
+    char name[32] = "";
+    is_found = readlinkat(dirfd(files), each->d_name, name, sizeof name - 1) > 0 &&
+               strstr(name, ":[io_uring]");
+  }
+  if (files) closedir(files);
+  next_look_at_files = now() + 0.1;
   return is_found;
 }
 
 static void forget_unseen_io(void) {
   has_unseen_io = false;
-  next_look_for_rings = 0;
+  next_look_at_files = 0;
 }
 
 // ---- The watch itself ----
@@ -124,7 +126,7 @@ static void watch(const Pointer* pointer, Stream stream, Word site) {
                  pointer->flags & POINTER_WRITTEN, UNTIL_CAPTURE_ENDS, stream.number, .site = site};
   const bool is_registered = pointer->flags & POINTER_REGISTERED;
   const bool shares_a_page = !is_same(around, added.own_pages);
-  if (shares_a_page && !is_registered && has_a_ring()) begin_unseen_io();
+  if (shares_a_page && !is_registered && has_an_io_uring()) begin_unseen_io();
   mark_chunks(around);
   lock();
   if (shares_a_page && (is_registered || has_unseen_io)) {

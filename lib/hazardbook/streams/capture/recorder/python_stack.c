@@ -35,12 +35,10 @@ static bool ends_with(const uint32_t* text, size_t length, const char* end) {
   return !left;
 }
 
-// A line inside CuPy, say, tells the reader nothing. Each of those folders ends with a newline.
-static bool is_skipped(const uint32_t* file) {
-  for (const uint32_t* folder = settings.skipped_folders; *folder; ++folder) {
-    for (const uint32_t* at = file; *folder == *at && *at; ++at) ++folder;
-    if (*folder == '\n') return true;
-    while (*folder != '\n') ++folder;
+// A line inside CuPy, say, tells the reader nothing. Each of those folders follows its length.
+static bool is_skipped(const uint32_t* file, size_t length) {
+  for (const uint32_t* folder = settings.skipped_folders; *folder; folder += 1 + *folder) {
+    if (*folder <= length && !memcmp(folder + 1, file, *folder * sizeof *file)) return true;
   }
   return false;
 }
@@ -65,7 +63,7 @@ static const PythonLine* python_line(void) {
     if (!code || word_at(code + TYPE_OF_AN_OBJECT) != (Word)&PyCode_Type) continue;
     found.length = read_text(word_at(code + at.file), found.file, LONGEST_TEXT);
     found.is_compiling |= ends_with(found.file, found.length, "/_inductor/cudagraph_trees.py");
-    if (is_skipped(found.file) || is_an_allocator(code)) continue;
+    if (is_skipped(found.file, found.length) || is_an_allocator(code)) continue;
     const Word offset = word_at(frame + at.instruction) - code - at.first_instruction;
     // The frames that the interpreter makes for itself have no line.
     if ((found.line = PyCode_Addr2Line(code, offset)) > 0) return &found;

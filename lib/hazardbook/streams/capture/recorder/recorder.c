@@ -9,6 +9,7 @@
 // another process. native.py builds this file, and each file below may use those above it.
 
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
@@ -115,6 +116,8 @@ EXPORT void pool_block(int kind, Word address, Word size, Word stream) {
   if (settings.mode == MODE_DATA) trace_pool_block(kind, address, size);
   leave();
 }
+
+#include "cupy_hook.c"
 
 // Python has met something that the trace cannot follow, in general or at the calling line.
 EXPORT void note_unchecked(int kind, const char* name) {

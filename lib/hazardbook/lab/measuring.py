@@ -104,9 +104,10 @@ def _stop(workers: Iterable[Worker]) -> None:
 def _prepare(trial: Trial, name: str, workers: Mapping[Worker, Sequence[Row]]) -> None:
     """Have each worker import what it needs, and call the function `name` for its points."""
     uses_trials = bool(trial.prepare) or isinstance(trial.function, str)
-    if not (modules := [*trial.imports, *["trials"] * uses_trials]):
+    if not (uses_trials or trial.warm_up):
         return
-    call, timeout = partial(prepare, modules, name), max(trial.timeout, PREPARE_TIMEOUT_S)
+    call = partial(prepare, trial.warm_up, uses_trials, name)
+    timeout = max(trial.timeout, PREPARE_TIMEOUT_S)
     jobs = {worker: Trial(partial(call, at), timeout=timeout) for worker, at in workers.items()}
     for worker, job in jobs.items():
         worker.send(job, [{}])

@@ -27,7 +27,7 @@ class Trial:
     prepare: str = ""
     alone: bool = True
     job: Callable[..., Any] | None = None  # what the worker calls, if that is not `function` itself
-    imports: Sequence[str] = ()  # modules that the worker loads before the card is locked
+    warm_up: Callable[[], object] | None = None  # the worker calls it before the card is locked
 
     def __post_init__(self) -> None:
         if isinstance(self.needs, str):

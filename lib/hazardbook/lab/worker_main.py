@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from multiprocessing.connection import Connection
@@ -44,10 +44,14 @@ class FilesUsed:
         }
 
 
-def prepare(modules: Sequence[str], name: str, points: Sequence[Row]) -> Row:
-    """Import the modules, and call `name` of trials.py for each combination of its axes."""
-    for module in modules:
-        importlib.import_module(module)
+def prepare(
+    warm_up: Callable[[], object] | None, uses_trials: bool, name: str, points: Sequence[Row]
+) -> Row:
+    """Warm up, import trials.py, and call its function `name` for each combination of its axes."""
+    if warm_up:
+        warm_up()
+    if uses_trials:
+        importlib.import_module("trials")
     if name:
         function = getattr(sys.modules["trials"], name)
         wanted = inspect.signature(function).parameters

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -56,6 +56,16 @@ class LaunchGuard:
             _wait_for_gpu()
         start()
         _wait_for_gpu()
+
+
+def start_the_compilers(with_numba: bool) -> None:
+    """Starting the driver and each compiler takes up to a second, and puts no work on the card."""
+    with suppress(Exception):  # the cell then meets the same error, and shows it
+        rig.assemble(rig.ptx(TRAP, arch := rig.arch()), arch)
+        if with_numba:
+            from numba import cuda
+
+            cuda.compile_ptx(lambda: None, (), cc=divmod(int(arch.removeprefix("sm_")), 10))
 
 
 def row_from_gpu(function: CellFunction, point: Row, guard: LaunchGuard) -> Row:

@@ -10,7 +10,6 @@ from typing import Any
 
 from hazardbook.errors import BadInput, RunFailed
 from hazardbook.gpu import cache, machine
-from hazardbook.gpu.installed import has_module
 from hazardbook.gpu.observing import Row
 from hazardbook.lab import dependencies, measuring
 from hazardbook.lab.cases import SHIPPED, Case, package_hash
@@ -161,9 +160,12 @@ class TryItCell:
             )
             return row_from_gpu(code, point, guard)
 
-        imports = ["hazardbook.lab.try_it.launching"]
-        imports += ["numba.cuda"] * ("from numba import" in code.text and has_module("numba_cuda"))
-        return replace(trial, job=on_the_gpu, imports=imports)
+        def warm_up() -> None:
+            from hazardbook.lab.try_it.launching import start_the_compilers
+
+            start_the_compilers(with_numba="from numba import" in code.text)
+
+        return replace(trial, job=on_the_gpu, warm_up=warm_up)
 
     def _emulated(self, code: CellFunction, points: list[Row]) -> list[EmulatedRun]:
         """Each point's run, from the cache or else from a new worker that serves only this cell."""

@@ -53,14 +53,6 @@ def in_turn(fft: Transform, inputs: list[Any], streams: list[Any], count: int) -
     return results
 
 
-def hold(streams: list[Any]) -> None:
-    """Keep the streams waiting while the host queues their work, and let them go together."""
-    with cupy.cuda.Stream(non_blocking=True) as gate:
-        rig.delay(HOLD_MS)
-        for stream in streams:
-            stream.wait_event(gate.record())
-
-
 def cached_plans() -> list[Any]:
     return [node.plan for _, node in cupy.fft.config.get_plan_cache()]
 
@@ -81,7 +73,7 @@ def transforms(size: int, stream: str, streams: int, held: bool, fix: str, count
     in_turn(fft, inputs, used, count)  # making a plan, or growing the pool, would hide the race
     finish()
     if held:
-        hold(used)
+        rig.hold(used, HOLD_MS)
     results = in_turn(fft, inputs, used, count)
     finish()
     return judged(results, alone) | {"cached_plans": len(cached_plans()), "cupy": cupy.__version__}

@@ -5,8 +5,8 @@ extern "C" __global__ void copy(int* out, const int* x, Offset n, Offset side) {
   if (i < n) out[i] = x[i];
 }
 
-// Swaps the first two axes of an array whose last two axes have `side` entries each, as a general
-// kernel for strided arrays would. It does little else than divide offsets.
+// Swaps the first two axes of an array whose first and last axes have `side` entries each, as a
+// general kernel for strided arrays would. It does little else than divide offsets.
 extern "C" __global__ void permute(int* out, const int* x, Offset n, Offset side) {
   const Offset i = Offset(blockIdx.x) * blockDim.x + threadIdx.x;
   const Offset planes = n / (side * side);

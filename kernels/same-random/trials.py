@@ -79,14 +79,6 @@ def warmed_up(function: str, fix: str, streams: list[Any], size: int) -> list[Dr
     return draws
 
 
-def hold(streams: list[Any]) -> None:
-    """Keep the streams waiting while the host queues their work, and let them go together."""
-    with cupy.cuda.Stream(non_blocking=True) as gate:
-        rig.delay(HOLD_MS)
-        for stream in streams:
-            stream.wait_event(gate.record())
-
-
 def in_common(one: Any, other: Any) -> int:
     """How many numbers are in both arrays, at any position. It sorts the arrays."""
     count = cupy.zeros(1, np.int32)
@@ -103,7 +95,7 @@ def pairs(function: str, size: int, stream: str, held: bool, fix: str, tries: in
     draws = warmed_up(function, fix, streams, size)
     for _ in range(tries):
         if held:
-            hold(streams)
+            rig.hold(streams, HOLD_MS)
         arrays = draw_on_each(draws, streams, size)
         finish()
         common.append(in_common(*arrays))

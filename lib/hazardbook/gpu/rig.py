@@ -162,6 +162,14 @@ def delay(ms: float) -> None:
     delay_kernel()((1,), (1,), (np.int64(ms * 1e6),))
 
 
+def hold(streams: Sequence[Any], ms: float) -> None:
+    """Keep the streams waiting while the host queues their work, and let them go together."""
+    with cupy.cuda.Stream(non_blocking=True) as gate:
+        delay(ms)
+        for stream in streams:
+            stream.wait_event(gate.record())
+
+
 SHARED_KERNELS = r"""
 extern __shared__ volatile unsigned shared[];
 

@@ -178,3 +178,58 @@ ROLLED for (int i = t + n; i < setting; i += 128) { x[i] = 1; SYNC; }
 // error: a branch on a word of constant memory
 if (t < setting) { x[t] = 1; SYNC; }
 y[t] = 1; SYNC;
+
+// warning: pairs of elements, in stages that double
+for (unsigned i = t; i < unsigned(n) / 2; i += 128) {
+  int v = x[i];
+  for (int d = 1; d < n; d *= 2) { s[t] = v; SYNC; v += s[(t ^ d) % 128]; SYNC; }
+  x[i] = v;
+}
+// warning: several arrays of eights of elements, in stages that halve
+for (int i = t; i < n / 8 * int(gridDim.y); i += 128) {
+  int v = x[i];
+  for (int d = n / 2; d > 0; d /= 2) { s[t] = v; SYNC; v -= s[(t ^ d) & 127]; SYNC; }
+  x[i] = v;
+}
+// warning: pairs of elements, in stages that are counted
+for (int i = t; i < n >> 1; i += 128) {
+  int v = x[i];
+  for (int k = 0; k < 31 - __clz(n); ++k) { s[t] = v; SYNC; v += s[(t ^ 1 << k) & 127]; SYNC; }
+  x[i] = v;
+}
+// error: stages that double, over a size that may be ragged
+for (int i = t; i < n; i += 128) {
+  int v = x[i];
+  for (int d = 1; d < n; d *= 2) { s[t] = v; SYNC; v += s[(t ^ d) & 127]; SYNC; }
+  x[i] = v;
+}
+// error: stages that double, over half of a size that is rounded up
+for (int i = t; i < (n + 1) / 2; i += 128) {
+  int v = x[i];
+  for (int d = 1; d < n; d *= 2) { s[t] = v; SYNC; v += s[(t ^ d) & 127]; SYNC; }
+  x[i] = v;
+}
+// error: vectors, with a tree over the block
+for (int i = t; i < n / 4; i += 128) {
+  int v = ((int4*)x)[i].w;
+  for (int d = blockDim.x / 2; d; d /= 2) { s[t] = v; SYNC; v += s[t ^ d]; SYNC; }
+  y[i] = v;
+}
+// error: vectors, with a loop over tiles
+for (int i = t; i < n / 4; i += 128) {
+  int v = ((int4*)x)[i].w;
+  for (int k = 0; k < n; k += 128) { s[t] = x[k + t]; SYNC; v += s[t ^ 1]; SYNC; }
+  y[i] = v;
+}
+
+// error: a guard that is the same in every pass, and a barrier outside it
+for (int i = 0, m = *y; i < n; ++i) { if (t < m) { x[i * 128 + t] = 1; SYNC; } x[t] += i; SYNC; }
+// error: a guard that is the same in every pass, and a barrier after the loop
+for (int i = 0, m = *y; i < n; ++i) if (t < m) { x[i * 128 + t] = 1; SYNC; }
+y[t + 1] = 1; SYNC;
+// error: a guard that is the same in every pass, and a shuffle outside it
+for (int i = 0, m = *y; i < n; ++i) { if (t < m) { x[i * 128 + t] = 1; SYNC; } y[t + 1] += warp_sum(i + t); }
+// error: a guard that changes with the pass
+for (int i = 0; i < n; ++i) if (t < i) { x[i * 128 + t] = 1; SYNC; }
+// error: a guard that each pass loads again
+for (int i = 0; i < n; ++i) if (x[t] < 9) { ++x[t]; SYNC; }

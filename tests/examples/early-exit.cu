@@ -50,3 +50,10 @@ for (int i = threadIdx.y; i < n; i += blockDim.y) {
   for (int c = t; c < n; c += 32) x[i * n + c] += 1;
   SYNC;
 }
+// note: a guard that is the same in every pass
+for (int i = 0, m = *y; i < n; ++i) if (t < m) { x[i * 128 + t] += 1; SYNC; }
+// note: a guard that is the same in every pass of two loops
+for (int k = 0, m = *y; k < m; ++k)
+  for (int i = 0; i < n; ++i) if (t < n) { s[t] = x[i * 128 + t]; SYNC; y[t + 1] += s[0] * k; SYNC; }
+// note: a guard that is the same in every pass, around a vote
+ROLLED for (int i = 0, m = *y; i < n; ++i) if (t < m) { SYNC; x[i * 128 + t] = __any_sync(~0u, x[t]); }

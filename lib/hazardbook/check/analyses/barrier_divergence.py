@@ -5,11 +5,12 @@ The rule `early-exit` reports the kind `exit`, and `divergent-barrier` reports t
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 from hazardbook.check.analyses import paths
 from hazardbook.check.analyses.barrier_branches import END, BarrierBranch, NextStops
-from hazardbook.check.analyses.conditions import Conditions
+from hazardbook.check.analyses.conditions import LOGIC, Conditions, Facts, Truth
 from hazardbook.check.analyses.last_iteration import breaks_in_last_iteration
 from hazardbook.check.analyses.uniformity import ThreadLayout, Uniformity
 from hazardbook.check.analyses.unrolling import UnrolledLoops
@@ -17,9 +18,15 @@ from hazardbook.check.search.arguments import ingredients
 from hazardbook.ir.addresses import Addresses, fixed_bytes
 from hazardbook.ir.dominators import DominatorTree, is_branch_arm
 from hazardbook.ir.effects import Access, Barrier
+from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Code, Node, slice_of
 
 FULL_MASKS = (-1, 2**32 - 1)
+CHANGING = (
+    "phi",
+    "own",
+    "timing",
+)  # these can differ from pass to pass, as loads can
 NEARBY = 2000  # instructions before a branch, within which its inputs are followed through loads
 
 
@@ -62,7 +69,7 @@ def find_barrier_divergences(
     candidates = [each for each in candidates if uniformity.may_be_divergent(each.branch)]
     unrolled = UnrolledLoops(addresses, dominators, {each.branch for each in candidates})
     conditions, copies = Conditions(dominators, layout), Counter(map(source_identity, barriers))
-    found = []
+    found, all_barriers = [], set(barriers)
     for candidate in _without_warp_specialisation(candidates, dominators):
         if not candidate.barriers or breaks_in_last_iteration(candidate, uniformity):
             continue
@@ -79,8 +86,10 @@ def find_barrier_divergences(
             if not (possible and possible.barriers):
                 continue
             candidate, divergence = possible, _classify(possible, uniformity)
+        if divergence.kind == "arms":
+            way = _idle_way(candidate.branch, uniformity, conditions, all_barriers)
+            divergence = divergence if way is None else _on_the_way_out(divergence, way)
         found.append((divergence, candidate))
-    all_barriers = set(barriers)
     found = list(_without_unrolling(found, unrolled, all_barriers))
     return _one_for_each_mistake(found, all_barriers)
 
@@ -145,12 +154,46 @@ def _classify(candidate: BarrierBranch, uniformity: Uniformity) -> BarrierDiverg
         if by_lane and not _runs_out_of_work(branch):
             by_width = uniformity.depends_on_row_width(branch)
             return found._replace(kind="loop", depends_on_row_width=by_width)
-    ahead = [node for arm in exiting for node in paths.from_block(arm)]
+    return _on_the_way_out(found, [node for arm in exiting for node in paths.from_block(arm)])
+
+
+def _on_the_way_out(found: BarrierDivergence, ahead: list[Node]) -> BarrierDivergence:
+    """What becomes of threads that meet no further barrier, but may run what is `ahead`."""
     for node in ahead:
-        if by_lane and node.op == "warp" and node.operands[0] in FULL_MASKS:
+        if found.within_a_warp and node.op == "warp" and node.operands[0] in FULL_MASKS:
             return found._replace(kind="deadlock", next_operation=node)
     work = (node for node in ahead if isinstance(node.effect, Access) or node.op == "phase")
-    return found._replace(next_operation=next(work, None))
+    return found._replace(kind="exit", next_operation=next(work, None))
+
+
+def _idle_way(
+    branch: Node, uniformity: Uniformity, conditions: Conditions, barriers: set[Node]
+) -> list[Node] | None:
+    """What the threads run that a guard keeps from every barrier, in all the passes of a loop.
+
+    It is None if there are no such threads. A guard that no loop changes does that, as in
+    `for (...) if (t < n) { ...; __syncthreads(); }`.
+    """
+    guard = branch.operands[0]
+    # Unrolling joins the guard to a test of how many passes are left, which the block shares.
+    while isinstance(guard, Node) and guard.op in LOGIC:
+        if len(own := [part for part in guard.inputs if not uniformity.is_uniform(part)]) != 1:
+            break
+        guard = own[0]
+    changes = any(n.block.loops and (n.effect or n.op in CHANGING) for n in ingredients([guard]))
+    if changes or branch.op != "branch":
+        return None
+
+    def is_open(facts: Facts, block: Block, successor: Block) -> bool:
+        return conditions.along(block, successor, facts) is not None
+
+    for holds in (True, False):
+        # Only this very guard counts. `t < 16` and then `t < 8` are a loop that splits a warp.
+        facts = frozenset(f for f in conditions.of_predicate(guard, holds) if isinstance(f, Truth))
+        way = paths.following([branch], barriers.__contains__, along=partial(is_open, facts))
+        if barriers.isdisjoint(way):
+            return way
+    return None
 
 
 def _runs_out_of_work(branch: Node) -> bool:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from hazardbook.check.analyses.barrier_divergence import BarrierDivergence, source_identity
 from hazardbook.check.analyses.kernel import Kernel
 from hazardbook.check.rule import Finding, Rule, Severity, finding_at
-from hazardbook.check.search.arguments import ingredients
+from hazardbook.check.search.arguments import THREAD_INDICES, ingredients, operations_in
 from hazardbook.ir.addresses import fixed_bytes, location
+from hazardbook.ir.flow import Loop
 from hazardbook.ir.ssa import Node
 
 FIX_THE_LOOP = "Give all threads the same loop bounds, and guard the loads and stores instead."
@@ -21,6 +22,11 @@ SET_BY_THE_HOST = (
     "The loop's bound is in constant memory, so this is harmless if the host always rounds it up "
     "to a whole pass."
 )
+A_TRANSFORM = (
+    "The loop works in stages that double or halve, as an FFT does, so this is harmless if its "
+    "size is always a power of two that fills whole blocks."
+)
+SHIFTS = frozenset(("shl", "shr"))
 
 
 def check(kernel: Kernel) -> Iterator[Finding]:
@@ -37,6 +43,8 @@ def _doubt(kernel: Kernel, found: BarrierDivergence) -> str:
     """Why a branch that does depend on the thread may still never divide the block."""
     if found.kind == "loop" and _ends_at_a_setting(found.branch):
         return SET_BY_THE_HOST
+    if found.kind == "loop" and _is_a_transform(kernel, found.branch):
+        return A_TRANSFORM
     has_a_loop = any(barrier.block.loops for barrier in kernel.block_barriers)
     return NEVER_SEEN if has_a_loop and kernel.splits_no_trial_launch(found.branch) else ""
 
@@ -51,6 +59,51 @@ def _ends_at_a_setting(branch: Node) -> bool:
     given = {n for n in ingredients([branch]) if n.op in ("parameter", "load", "atomic", "warp")}
     settings = {n for n in given if n.op == "load" and n.access.space == "const" and fixed_bytes(n)}
     return len({*map(location, settings)}) == 1 and given == settings and bool(settings & compared)
+
+
+def _is_a_transform(kernel: Kernel, branch: Node) -> bool:
+    """Does the loop end at a fraction of a size, such as `n / 2`, and hold a loop over stages?
+
+    Neither is enough alone to show that the size is a power of two. Loads of vectors end at
+    `n / 4` for any `n`, and a scan has stages for any `n`.
+    """
+    made_of = ingredients([branch])
+    is_given = not any(node.op in ("load", "atomic", "warp") for node in made_of)
+    if not (is_given and any(map(_is_a_fraction_of_a_size, made_of))):
+        return False
+    around = branch.block.loops
+    loops = {loop for barrier in kernel.block_barriers for loop in barrier.block.loops}
+    inner = (loop for loop in loops if loop not in around and loop.header in around[0].blocks)
+    return any(map(_has_stages, inner))
+
+
+def _is_a_fraction_of_a_size(value: Node) -> bool:
+    """One that is rounded up, as in `(n + 1) / 2`, does not count: it shows that `n` can be odd."""
+    if value.op != "shr" or not isinstance(value.operands[1], int):
+        return False
+    made_of = ingredients([value])
+    is_rounded = any(n.op == "add" and isinstance(n.operands[1], int) for n in made_of)
+    operations = {node.op for node in made_of}
+    return "parameter" in operations and operations.isdisjoint(THREAD_INDICES) and not is_rounded
+
+
+def _has_stages(loop: Loop) -> bool:
+    """Do arguments decide its passes, in each of which a distance doubles or halves?"""
+    tests = [block.nodes[-1] for block in loop.exits]
+    if "parameter" not in operations_in(tests):
+        return False  # a reduction over the block has stages too, whatever the size
+    carried = (node for node in loop.header.nodes if node.op == "phi")
+    counters = {phi for phi in carried if "load" not in operations_in([phi])}
+    tested = counters & ingredients(tests)
+    steps = ingredients(tested, lambda node: node.block in loop.blocks and not node.effect)
+    amounts = (node.operands[1] for node in loop.nodes if node.op in SHIFTS)
+    is_scaled = any(_scales(node) for node in steps if node.block in loop.blocks)
+    return is_scaled or not counters.isdisjoint(ingredients(amounts))
+
+
+def _scales(step: Node) -> bool:
+    """Compilers write `2 * d` as a shift, as a product, or as `d + d`."""
+    return step.op in (*SHIFTS, "mul") or (step.op == "add" and len({*step.operands}) == 1)
 
 
 def _finding(found: BarrierDivergence, copies: Counter[Hashable], doubt: str) -> Finding:

@@ -82,6 +82,9 @@ if (x[blockIdx.x * 128 + t] > n) *y = 1;
 for (size_t i = blockIdx.x * blockDim.x + t; i < n; i += gridDim.x * blockDim.x) x[i] *= 2;
 // sound: a scatter in global memory
 y[x[t]] = t;
+// sound: a scatter of vectors that keeps one member of each
+int4* to = (int4*)y + x[blockIdx.x * 128 + t];
+int kept = to->w; x[blockIdx.x * 128 + t] = 0; *to = make_int4(t, n, lane, kept);
 // sound: the rows of a sparse matrix
 for (int j = y[t]; j < y[t + 1]; ++j) x[j] *= 2;
 // sound: strides that the caller gives, no bounds

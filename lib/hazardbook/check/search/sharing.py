@@ -133,7 +133,10 @@ class GlobalSharing:
         return self._indexed_updates[node]
 
     def _updates_of(self, array: Hashable) -> set[Node]:
-        """The weak accesses to those of its places that are loaded first, and are stored to."""
+        """The weak accesses to those of its places that are loaded first, and are stored to.
+
+        To store back just what was loaded is no update. It keeps one member of a structure.
+        """
         if array not in self._updates:
             weak = [node for node in self._accesses[array] if not node.access.strong]
             by_place = defaultdict(list)
@@ -142,7 +145,8 @@ class GlobalSharing:
             self._updates[array] = {
                 node
                 for alike in by_place.values()
-                if alike[0].op == "load" and any(each.op == "store" for each in alike)
+                if alike[0].op == "load"
+                and any(each.op == "store" and each.operands[-1] is not alike[0] for each in alike)
                 for node in alike
             }
         return self._updates[array]

@@ -10,7 +10,7 @@ no label for. With no option, it prints those of the stored runs, and only fills
 
 import argparse
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
@@ -75,40 +75,39 @@ def cells(counts: Counter[str]) -> list[object]:
     ]
 
 
-def summary(title: str, runs: ByName, listed: ByName) -> str:
-    rows, total = [], Counter[str]()
-    for name, figures in runs.items():
+def tallies(runs: ByName, listed: ByName) -> dict[str, Counter[str]]:
+    """Those of the repositories that have been run, in the order in which they are listed."""
+    return {
+        name: tally(runs[name], repository.get("labels", {}))
+        for name, repository in listed.items()
+        if name in runs
+    }
+
+
+def by_draw(title: str, runs: ByName, listed: ByName) -> str:
+    """One stage with a row for each draw, since later draws meet rules that earlier ones tuned."""
+    draws: dict[int, Counter[str]] = defaultdict(Counter)
+    for name, counts in tallies(runs, listed).items():
+        draws[listed[name].get("draw", 1)] += counts
+    total = sum(draws.values(), Counter[str]())
+    rows = [[f"Draw {draw}", *cells(counts)] for draw, counts in sorted(draws.items())]
+    return table([title, *COLUMNS], [*rows, ["**All**", *cells(total)]])
+
+
+def by_repository(runs: ByName, listed: ByName) -> str:
+    rows, each = [], tallies(runs, listed)
+    for name, counts in each.items():
         repository = listed[name]
         link = f"[{name}](https://github.com/{repository['github']}) ({repository['about']})"
-        total += (counts := tally(figures, repository.get("labels", {})))
-        rows.append([link, figures["commit"], *cells(counts)])
-    head = [title, "Commit", *COLUMNS]
+        rows.append([link, repository.get("draw", 1), runs[name]["commit"], *cells(counts)])
+    total = sum(each.values(), Counter[str]())
     remarks = {
         "Errors that have no label": total["unlabelled"],
         "Files that were not fully read": total["files not fully read"],
     }
-    return table(head, [*rows, ["**All**", "", *cells(total)]]) + "".join(
+    return table(["First try", "Draw", "Commit", *COLUMNS], rows) + "".join(
         f"\n{what}: {count}.\n" for what, count in remarks.items() if count
     )
-
-
-def pooled(runs: dict[str, ByName], listed: ByName) -> str:
-    """A row for each stage, over all the repositories that have had it."""
-    rows = []
-    for title, figures in runs.items():
-        tallies = (tally(each, listed[name].get("labels", {})) for name, each in figures.items())
-        rows.append([title, len(figures), *cells(sum(tallies, Counter[str]()))])
-    return table(["All draws", "Repositories", *COLUMNS], rows)
-
-
-def by_draw(runs: dict[str, ByName], listed: ByName) -> Iterator[str]:
-    """A table for each stage of each draw, since later draws meet rules that earlier ones tuned."""
-    draws = {name: repository.get("draw", 1) for name, repository in listed.items()}
-    for draw in sorted(set(draws.values())):
-        names = [name for name in listed if draws[name] == draw]
-        for title, figures in runs.items():
-            if own := {name: figures[name] for name in names if name in figures}:
-                yield summary(f"{title}, draw {draw}", own, listed)
 
 
 def unlabelled(runs: ByName, listed: ByName) -> Iterator[tuple[str, str]]:
@@ -140,8 +139,9 @@ def main() -> None:
     runs = {title: figures for stage, title in STAGES.items() if (figures := stored(stage))}
     for name, error in sorted({pair for run in runs.values() for pair in unlabelled(run, listed)}):
         print(f'[{name}.labels] has no "{error}"')
-    tables = "\n".join([pooled(runs, listed), *by_draw(runs, listed)])
-    fill(PAGE, "make report: unseen", tables if runs else NOT_MEASURED)
+    tables = [by_draw(title, figures, listed) for title, figures in runs.items()]
+    tables.append(by_repository(stored(FIRST_TRY), listed))
+    fill(PAGE, "make report: unseen", "\n".join(tables) if runs else NOT_MEASURED)
 
 
 if __name__ == "__main__":

@@ -23,12 +23,13 @@ def test_the_table_is_computed_from_the_labels():
     run |= {"errors": ["a", "b", "c", "d"], "warnings": 5, "seconds": 1.2}
     labels = {"a": {"real": True}, "b": {"real": True}, "c": {"real": False}, "e": {"real": True}}
     listed = {"toy": {"github": "a/toy", "about": "a toy", "labels": labels}}
-    text = unseen.summary("First try", {"toy": run}, listed)
-    assert "| **All** |  | 3 | 2 (66%) | 4 | 2 (50%) | 1 | 5 | 1 s |" in text
+    text = unseen.by_repository({"toy": run}, listed)
+    assert "(a toy) | 1 | abc | 3 | 2 (66%) | 4 | 2 (50%) | 1 | 5 | 1 s |" in text
     assert "Errors that have no label: 1." in text
     assert "Files that were not fully read: 1." in text
-    both = unseen.pooled({"First try": {"toy": run, "bare": run}}, listed | {"bare": {}})
-    assert "| First try | 2 | 6 | 4 (66%) | 8 | 2 (25%) | 1 | 10 | 2 s |" in both
+    both = unseen.by_draw("First try", {"toy": run, "bare": run}, listed | {"bare": {"draw": 2}})
+    assert "| Draw 2 | 3 | 2 (66%) | 4 | 0 (0%) | 0 | 5 | 1 s |" in both
+    assert "| **All** | 6 | 4 (66%) | 8 | 2 (25%) | 1 | 10 | 2 s |" in both
 
 
 def test_every_stored_error_has_a_label_with_a_reason(monkeypatch):
@@ -67,5 +68,5 @@ def test_a_first_try_is_kept_apart_and_never_replaced(tmp_path, monkeypatch, cap
     monkeypatch.setattr(unseen, "measured", lambda *_: first["toy"] | {"errors": []})
     run("--after-tuning")
     assert stored(unseen.FIRST_TRY) == first
-    before, after = unseen.PAGE.read_text().split("| After tuning, draw 1 |")
-    assert "| abc | 1 | 1 (100%) | 1 |" in before and "| abc | 1 | 1 (100%) | 0 |" in after
+    before, after = unseen.PAGE.read_text().split("| After tuning |")
+    assert "| Draw 1 | 1 | 1 (100%) | 1 |" in before and "| Draw 1 | 1 | 1 (100%) | 0 |" in after

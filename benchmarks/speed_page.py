@@ -129,7 +129,7 @@ def noise() -> str:
 
 
 def tracer() -> str:
-    data, order = recorded("trace_data")[H100], recorded("trace_memory")[H200]
+    data, order = recorded("trace_data")[H100], recorded("trace_memory")[H100]
     plain = data["set_up_ms"]["untraced"]
 
     def set_up(way: str, target: float) -> list[str]:
@@ -144,15 +144,15 @@ def tracer() -> str:
 
     launch = f"{max(order['traced_us']):g} µs, against {order['untraced_us']:g}"
     rows = [
-        ["The set-up, with order alone", *set_up("order", 2), title(H100)],
-        ["The set-up, with data", *set_up("data", 2), title(H100)],
-        ["The set-up, with data, as it races", *set_up("racing", 2), title(H100)],
-        ["A launch, with order alone", "", launch, title(H200)],
-        ["A watched launch", "", f"{data['watched_us']:g} µs", title(H100)],
-        ["Peak memory, with order alone", *memory(order), title(H200)],
-        ["Peak memory, with data", *memory(data), title(H100)],
+        ["The set-up, with order alone", *set_up("order", 2)],
+        ["The set-up, with data", *set_up("data", 2)],
+        ["The set-up, with data, as it races", *set_up("racing", 2)],
+        ["A launch, with order alone", "", launch],
+        ["A watched launch", "", f"{data['watched_us']:g} µs"],
+        ["Peak memory, with order alone", *memory(order)],
+        ["Peak memory, with data", *memory(data)],
     ]
-    return table(["What", "Target", "Measured", "GPU"], rows)
+    return table(["What", "Target", title(H100)], rows)
 
 
 def instruments() -> str:

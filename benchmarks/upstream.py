@@ -120,6 +120,7 @@ def in_the_book(chapter: Table) -> Iterator[Verdict]:
     """From a chapter's rows, which are runs of the project's own code.
 
     `only` chooses among the rows. If a row stands for many runs, `count` names their column.
+    `delayed` says that sleeps were added to the code.
     """
     link = f"[{chapter['title']}](../results/published/{chapter['notebook']})"
     only, count = chapter.get("only", {}).items(), chapter.get("count")
@@ -128,7 +129,8 @@ def in_the_book(chapter: Table) -> Iterator[Verdict]:
         wrong = sum(int(row["wrong"]) if count else row["outcome"] == "wrong" for row in rows)
         runs = sum(int(row[count]) if count else 1 for row in rows)
         said = f"the result was wrong in {wrong:,} of the {runs:,} {count or 'launches'} of {link}"
-        yield Verdict(AS_IT_IS if wrong else UNCHANGED, f"On {path.parts[1]}, {said}.")
+        rank = UNCHANGED if not wrong else WITH_DELAYS if chapter.get("delayed") else AS_IT_IS
+        yield Verdict(rank, f"On {path.parts[1]}, {said}.")
 
 
 def in_a_loop(package: str) -> Iterator[Verdict]:

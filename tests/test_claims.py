@@ -112,6 +112,7 @@ CHANGES = {
         ("one_site", "refuted", "fences", ALL, {"outcome": "wrong"}),
         ("one_site", "untested", "fences", ALL, {"outcome": "ok"}),
         ("cold_is_luck", "refuted", "cold", ALL, {"outcome": "wrong"}),
+        ("cold_is_luck", "not observed", "cold", "state != 'warm'", {"outcome": "ok"}),
         ("cold_is_luck", "untested", "cold", ALL, {"outcome": "ok"}),
         ("the_load_waits", "refuted", "moments", ALL, {"start_ms": 1.0}),
         ("the_second_race", "refuted", "stressed", ALL, {"outcome": "wrong"}),

@@ -1,16 +1,25 @@
 """The rule `divergent-barrier`: a block-wide barrier that the threads do not all reach together."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from hazardbook.check.analyses.barrier_divergence import BarrierDivergence, source_identity
+from hazardbook.check.analyses.barrier_divergence import (
+    BarrierDivergence,
+    find_barrier_divergences,
+    source_identity,
+)
 from hazardbook.check.analyses.kernel import Kernel
+from hazardbook.check.analyses.uniformity import ThreadLayout
 from hazardbook.check.rule import Finding, Rule, Severity, finding_at
 from hazardbook.check.search.arguments import THREAD_INDICES, ingredients, operations_in
+from hazardbook.check.search.slicing import field_of
+from hazardbook.emulator.threads import MOST_THREADS
 from hazardbook.ir.addresses import fixed_bytes, location
 from hazardbook.ir.flow import Loop
 from hazardbook.ir.ssa import Node
+from hazardbook.launches import KnownLaunch
 
 FIX_THE_LOOP = "Give all threads the same loop bounds, and guard the loads and stores instead."
 FIX_THE_BRANCH = "Move the barrier out of the branch."
@@ -26,6 +35,14 @@ A_TRANSFORM = (
     "The loop works in stages that double or halve, as an FFT does, so this is harmless if its "
     "size is always a power of two that fills whole blocks."
 )
+FIXED_BY_THE_CALLERS = (
+    "The arguments of each known launch keep the threads together, so this is harmless until the "
+    "kernel is given others."
+)
+NOT_COPIED = (
+    "The threads that leave the loop exit, and it holds another loop, which keeps compilers from "
+    "unrolling it. So this is harmless unless the others need those threads' work."
+)
 SHIFTS = frozenset(("shl", "shr"))
 
 
@@ -33,20 +50,71 @@ def check(kernel: Kernel) -> Iterator[Finding]:
     copies = Counter(map(source_identity, kernel.block_barriers))
     mistakes = (each for each in kernel.barrier_divergences if each.kind != "exit")
     for cause, found in enumerate(mistakes):
-        doubt = _doubt(kernel, found) if found.certain else ""
+        doubt = _doubt(kernel, found, copies) if found.certain else ""
         yield replace(first := _finding(found, copies, doubt), cause=cause)
         for each in found.further:
             yield replace(_finding(each, copies, doubt), cause=cause, known_by=first.sites)
 
 
-def _doubt(kernel: Kernel, found: BarrierDivergence) -> str:
-    """Why a branch that does depend on the thread may still never divide the block."""
+def _doubt(kernel: Kernel, found: BarrierDivergence, copies: Counter[Hashable]) -> str:
+    """Why a branch that does depend on the thread may never divide the block, or do no harm."""
+    if all(_keeps_threads_together(kernel, launch) for launch in kernel.launches):
+        return FIXED_BY_THE_CALLERS
+    if found.ends_in_an_exit and _is_never_unrolled(kernel, found.barrier, copies):
+        return NOT_COPIED
     if found.kind == "loop" and _ends_at_a_setting(found.branch):
         return SET_BY_THE_HOST
     if found.kind == "loop" and _is_a_transform(kernel, found.branch):
         return A_TRANSFORM
     has_a_loop = any(barrier.block.loops for barrier in kernel.block_barriers)
     return NEVER_SEEN if has_a_loop and kernel.splits_no_trial_launch(found.branch) else ""
+
+
+def _keeps_threads_together(kernel: Kernel, launch: KnownLaunch) -> bool:
+    """Does the static analysis find no mistake, once it takes a launch's arguments as constants?
+
+    A recorded launch does not count, since it has only the sizes that one run happened to use.
+    """
+    if launch.origin == "recorded" or not (arguments := dict(_sizes(kernel, launch))):
+        return False
+    code, addresses, shape = kernel.code, kernel.addresses, kernel.shape or launch.block
+    most = math.prod(shape) if shape else kernel.max_threads or MOST_THREADS
+    layout = ThreadLayout(code, addresses, shape, most, arguments)
+    left = find_barrier_divergences(
+        code, addresses, kernel.dominators, layout, kernel.block_barriers
+    )
+    return not any(each.certain and each.kind != "exit" for each in left)
+
+
+def _sizes(kernel: Kernel, launch: KnownLaunch) -> Iterator[tuple[Node, int]]:
+    """The reads of known arguments whose value is the same as a signed and an unsigned integer."""
+    known = {n: each.value for n, each in enumerate(launch.arguments) if each and not each.pointers}
+    for node in kernel.code.nodes if known else ():
+        field = field_of(node, kernel.parameters) if node.op == "parameter" else None
+        if field and field.number in known and node.form.type.kind in "bus":
+            own = known[field.number][field.offset :][: (size := node.form.type.bits // 8)]
+            if len(own) == size and (value := int.from_bytes(own, "little", signed=True)) >= 0:
+                yield node, value
+
+
+def _is_never_unrolled(kernel: Kernel, barrier: Node, copies: Counter[Hashable]) -> bool:
+    """Lanes that exit do harm by sending the rest of their warp to different copies of a barrier.
+
+    Unless they are told to, compilers make such copies only of a loop that holds no other. It takes
+    line information to see that none has been made.
+    """
+    if not barrier.block.loops:
+        return False
+    loop = barrier.block.loops[-1]
+    barriers = (node for node in kernel.block_barriers if node.block in loop.blocks)
+    if not all(node.places and copies[source_identity(node)] == 1 for node in barriers):
+        return False
+    # Each `continue` can make a loop of its own with the same header, which is no inner loop.
+    own = barrier.block.loops[0]
+    inner = (e for e in kernel.code.loops if e.header is not own.header and e.blocks < own.blocks)
+    # One of a fixed length may vanish in another build, and leave the outer loop free to unroll.
+    tests = (block.nodes[-1] for each in inner for block in each.exits)
+    return not operations_in(tests).isdisjoint(("parameter", *THREAD_INDICES))
 
 
 def _ends_at_a_setting(branch: Node) -> bool:

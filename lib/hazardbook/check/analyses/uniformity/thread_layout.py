@@ -1,7 +1,7 @@
 """What the uniformity analysis knows or assumes about the block's shape and its warps."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from hazardbook.check.analyses.uniformity.affine import LANE_BITS, TID_X, TID_YZ
@@ -24,13 +24,19 @@ class ThreadLayout:
     """The range of `threadIdx`, and which of its bits can differ between the lanes of a warp.
 
     `shape` is the block's shape if it is stated, and the block has at most `max_threads` threads.
+    `arguments` has the values of any parameters that are to be taken as constants.
     """
 
     def __init__(
-        self, code: Code, addresses: Addresses, shape: Shape | None, max_threads: int
+        self,
+        code: Code,
+        addresses: Addresses,
+        shape: Shape | None,
+        max_threads: int,
+        arguments: Mapping[Node, int] | None = None,
     ) -> None:
         self._code, self._addresses, self._max_threads = code, addresses, max_threads
-        self.shape = shape
+        self.shape, self.arguments = shape, arguments or {}
         self.is_odd_example = False  # whether it stands for the widths that are no power of two
         self.extents = shape or tuple(min(size, max_threads) for size in LARGEST_BLOCK)
         self.is_one_warp = math.prod(shape or self.extents[:1]) <= WARP
@@ -74,7 +80,9 @@ class ThreadLayout:
         is_open = len(widths) > 1 and not any(map(_masks_with_the_shape, nodes))
         for width in [*usual, *[ODD_WIDTH] * is_open]:
             for shape in _shapes(width, most, axes):
-                example = ThreadLayout(self._code, self._addresses, shape, math.prod(shape))
+                example = ThreadLayout(
+                    self._code, self._addresses, shape, math.prod(shape), self.arguments
+                )
                 example.is_odd_example = width not in usual
                 yield example
 

@@ -62,6 +62,8 @@ class TransferFunctions:
                     incoming = self._value(value, predecessor)
                     merged = affine.join(merged, incoming) if merged else incoming
             return merged
+        if node in self._layout.arguments:
+            return AffineValue(self._layout.arguments[node])
         inputs = [self._value(value, node.block) for value in node.operands]
         effect = node.effect
         if node.op in ("own", "atomic", "matrix"):

@@ -46,8 +46,8 @@ ROLLED for (int i = 0; i < m; ++i) { SYNC; y[column] += i; }
 // error: a bound for each row of 16 threads that take 32 columns, no bounds
 int column = blockIdx.x * 32 + t, m = x[threadIdx.y];
 ROLLED for (int i = 0; i < m; ++i) { SYNC; y[column] += i; y[column + 16] += i; }
-// warning: rows that stride by 16, no bounds
-for (int i = threadIdx.y; i < n; i += blockDim.y) {
+// error: rows that stride by 16, no bounds
+_Pragma("unroll 2") for (int i = threadIdx.y; i < n; i += blockDim.y) {
   for (int c = t; c < n; c += 16) x[i * n + c] += 1;
   SYNC;
 }

@@ -47,7 +47,7 @@ ROLLED for (int i = 0; i < m; ++i) { SYNC; y[column] += i; }
 int column = blockIdx.x * 32 + t, m = x[threadIdx.y];
 ROLLED for (int i = 0; i < m; ++i) { SYNC; y[column] += i; y[column + 16] += i; }
 // error: rows that stride by 16, no bounds
-_Pragma("unroll 2") for (int i = threadIdx.y; i < n; i += blockDim.y) {
+for (int i = threadIdx.y; i < n; i += blockDim.y) {
   for (int c = t; c < n; c += 16) x[i * n + c] += 1;
   SYNC;
 }
@@ -233,29 +233,14 @@ for (int i = 0, m = *y; i < n; ++i) { if (t < m) { x[i * 128 + t] = 1; SYNC; } y
 for (int i = 0; i < n; ++i) if (t < i) { x[i * 128 + t] = 1; SYNC; }
 // error: a guard that each pass loads again
 for (int i = 0; i < n; ++i) if (x[t] < 9) { ++x[t]; SYNC; }
-
-// warning: lanes that exit from a loop that holds another loop
+// error: lanes that exit leave their part of each tile unloaded
 for (int i = t; i < n; i += 128) {
-  s[t] = x[i];
-  SYNC;
   int sum = 0;
-  for (int j = 0; j < t; ++j) sum += s[j];
-  SYNC;
+  ROLLED for (int first = 0; first < n; first += 128) {
+    s[t] = first + t < n ? x[first + t] : 0;
+    SYNC;
+    for (int k = 0; k < min(128, n - first); ++k) sum += s[k];
+    SYNC;
+  }
   y[i] = sum;
-}
-// error: lanes that exit from a loop that holds another loop, and is unrolled all the same
-_Pragma("unroll 2") for (int i = t; i < n; i += 128) {
-  SYNC;
-  ROLLED for (int j = 0; j < t; ++j) y[i] += x[j];
-}
-// error: lanes that go on to a barrier from a loop that holds another loop
-for (int i = t; i < n; i += 128) {
-  SYNC;
-  for (int j = 0; j < t; ++j) y[i] += x[j];
-}
-SYNC;
-// error: lanes that exit from a loop that holds another of a fixed length
-ROLLED for (int i = t; i < n; i += 128) {
-  SYNC;
-  ROLLED for (int j = 0; j < 4; ++j) y[i] += x[j];
 }

@@ -22,11 +22,7 @@ from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Code, Node, slice_of
 
 FULL_MASKS = (-1, 2**32 - 1)
-CHANGING = (
-    "phi",
-    "own",
-    "timing",
-)  # these can differ from pass to pass, as loads can
+CHANGING = ("phi", "own", "timing")  # these can differ from pass to pass, as loads can
 NEARBY = 2000  # instructions before a branch, within which its inputs are followed through loads
 
 
@@ -50,7 +46,6 @@ class BarrierDivergence(NamedTuple):
     next_operation: Node | None = None
     depends_on_row_width: bool = False  # whole warps would go each way if blockDim.x % 32 were 0
     depends_on_odd_width: bool = False  # all would go one way if blockDim.x were a power of two
-    ends_in_an_exit: bool = False  # lanes leave a loop, and then wait for nothing before they exit
     # The further barriers that the same mistake probably keeps threads from, on other source lines.
     further: tuple["BarrierDivergence", ...] = ()
 
@@ -148,16 +143,14 @@ def _classify(candidate: BarrierBranch, uniformity: Uniformity) -> BarrierDiverg
         may_match = all(map(_can_match_other_barriers, candidate.barriers))
         may_match = may_match and not _skips_an_iteration(candidate)
         return found._replace(kind="arms", certain=certain and not may_match)
-    ahead = [node for arm in exiting for node in paths.from_block(arm)]
     if candidate.kind == "loop":
         staying = {stops for arm, stops in candidate.next_stops.items() if arm not in exiting}
         if not exiting or len(staying) > 1:
             return found._replace(kind="loop")
         if by_lane and not _runs_out_of_work(branch):
             by_width = uniformity.depends_on_row_width(branch)
-            exits = _on_the_way_out(found, ahead).kind == "exit"
-            return found._replace(kind="loop", depends_on_row_width=by_width, ends_in_an_exit=exits)
-    return _on_the_way_out(found, ahead)
+            return found._replace(kind="loop", depends_on_row_width=by_width)
+    return _on_the_way_out(found, [node for arm in exiting for node in paths.from_block(arm)])
 
 
 def _on_the_way_out(found: BarrierDivergence, ahead: list[Node]) -> BarrierDivergence:

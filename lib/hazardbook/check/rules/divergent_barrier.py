@@ -39,10 +39,6 @@ FIXED_BY_THE_CALLERS = (
     "The arguments of each known launch keep the threads together, so this is harmless until the "
     "kernel is given others."
 )
-NOT_COPIED = (
-    "The threads that leave the loop exit, and it holds another loop, which keeps compilers from "
-    "unrolling it. So this is harmless unless the others need those threads' work."
-)
 SHIFTS = frozenset(("shl", "shr"))
 
 
@@ -50,18 +46,16 @@ def check(kernel: Kernel) -> Iterator[Finding]:
     copies = Counter(map(source_identity, kernel.block_barriers))
     mistakes = (each for each in kernel.barrier_divergences if each.kind != "exit")
     for cause, found in enumerate(mistakes):
-        doubt = _doubt(kernel, found, copies) if found.certain else ""
+        doubt = _doubt(kernel, found) if found.certain else ""
         yield replace(first := _finding(found, copies, doubt), cause=cause)
         for each in found.further:
             yield replace(_finding(each, copies, doubt), cause=cause, known_by=first.sites)
 
 
-def _doubt(kernel: Kernel, found: BarrierDivergence, copies: Counter[Hashable]) -> str:
-    """Why a branch that does depend on the thread may never divide the block, or do no harm."""
+def _doubt(kernel: Kernel, found: BarrierDivergence) -> str:
+    """Why a branch that does depend on the thread may still never divide the block."""
     if all(_keeps_threads_together(kernel, launch) for launch in kernel.launches):
         return FIXED_BY_THE_CALLERS
-    if found.ends_in_an_exit and _is_never_unrolled(kernel, found.barrier, copies):
-        return NOT_COPIED
     if found.kind == "loop" and _ends_at_a_setting(found.branch):
         return SET_BY_THE_HOST
     if found.kind == "loop" and _is_a_transform(kernel, found.branch):
@@ -95,26 +89,6 @@ def _sizes(kernel: Kernel, launch: KnownLaunch) -> Iterator[tuple[Node, int]]:
             own = known[field.number][field.offset :][: (size := node.form.type.bits // 8)]
             if len(own) == size and (value := int.from_bytes(own, "little", signed=True)) >= 0:
                 yield node, value
-
-
-def _is_never_unrolled(kernel: Kernel, barrier: Node, copies: Counter[Hashable]) -> bool:
-    """Lanes that exit do harm by sending the rest of their warp to different copies of a barrier.
-
-    Unless they are told to, compilers make such copies only of a loop that holds no other. It takes
-    line information to see that none has been made.
-    """
-    if not barrier.block.loops:
-        return False
-    loop = barrier.block.loops[-1]
-    barriers = (node for node in kernel.block_barriers if node.block in loop.blocks)
-    if not all(node.places and copies[source_identity(node)] == 1 for node in barriers):
-        return False
-    # Each `continue` can make a loop of its own with the same header, which is no inner loop.
-    own = barrier.block.loops[0]
-    inner = (e for e in kernel.code.loops if e.header is not own.header and e.blocks < own.blocks)
-    # One of a fixed length may vanish in another build, and leave the outer loop free to unroll.
-    tests = (block.nodes[-1] for each in inner for block in each.exits)
-    return not operations_in(tests).isdisjoint(("parameter", *THREAD_INDICES))
 
 
 def _ends_at_a_setting(branch: Node) -> bool:

@@ -275,7 +275,7 @@ PROJECT = {
 def test_launches_are_read_across_the_files_of_a_run(cli, tmp_path, monkeypatch):
     def judge(program, usage, *_):
         launches[program.name] = usage.launches
-        site = CodeSite(program.instructions[0].places, 0)
+        site = CodeSite(program.entry_places, 0)
         return Verdict([Finding("shared-race", "error", "", "", None, "why", sites=(site,))], [])
 
     launches, null = {}, KnownArgument(bytes(8))

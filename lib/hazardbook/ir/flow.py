@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
 
-from hazardbook.ir.instructions import Instruction, NotUnderstood, Operand, Place
+from hazardbook.ir.instructions import Fields, NotUnderstood, Operand, Place
 
 if TYPE_CHECKING:
     from hazardbook.ir.ssa import Node
 
 ENDS_A_BLOCK = frozenset(("jump", "branch", "switch", "exit", "trap"))
 _CUTS = ENDS_A_BLOCK | {"label"}
+_ONWARD = ("",)  # the one way out of a block that runs on into the next
 DEEPEST_LOOP = 200
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Block:
     targets: list["Block"]  # as its last instruction lists them
     successors: list["Block"]  # the targets without repeats
 
-    def __init__(self, instructions: list[Instruction]) -> None:
+    def __init__(self, instructions: list[Fields], traps: bool = False) -> None:
         self.instructions = instructions
         self.nodes: list[Node] = []  # those instructions in SSA form, phis first
         self.effects: Sequence[Node] = ()  # those of the nodes that have an effect
@@ -36,7 +36,7 @@ class Block:
         self.order = -1  # in reverse postorder, so an edge that does not increase it is a back edge
         self.dominator: Block | None = None  # the immediate one
         self.loops: list[Loop] = []  # those that hold it, innermost first
-        self.traps = bool(instructions) and instructions[-1].form.op == "trap"
+        self.traps = traps
         self._places: tuple[Place, ...] | None = None
 
     @property
@@ -72,7 +72,7 @@ class Loop:
         return [node for block in blocks for node in block.nodes]
 
 
-def build(instructions: list[Instruction]) -> tuple[list[Block], list[Loop]]:
+def build(instructions: list[Fields]) -> tuple[list[Block], list[Loop]]:
     """The reachable blocks in reverse postorder, and the loops with the smallest first."""
     blocks = _reverse_postorder(_split_into_blocks(instructions))
     _find_dominators(blocks)
@@ -103,31 +103,32 @@ def reachable(starts: Iterable[T], onward: Callable[[T], Iterable[T]]) -> set[T]
     return seen
 
 
-def _split_into_blocks(instructions: list[Instruction]) -> Block:
+def _split_into_blocks(instructions: list[Fields]) -> Block:
     """Makes the blocks and the edges between them, and returns the entry block."""
     blocks, start = [Block([])], 0  # the first stays empty, so that no loop starts there
     labels: dict[Operand, int] = {}
-    for n in [n for n, step in enumerate(instructions) if step.form.op in _CUTS]:
-        if (step := instructions[n]).form.op != "label":
-            blocks.append(Block(instructions[start : n + 1]))
+    ways_out: list[Sequence[Operand]] = [_ONWARD]  # of each block
+    for n in [n for n, step in enumerate(instructions) if step[0].op in _CUTS]:
+        form, _, operands, _, _, _, _ = instructions[n]
+        if (op := form.op) != "label":
+            blocks.append(Block(instructions[start : n + 1], op == "trap"))
+            kept = op != "jump"  # a condition or an index comes before the labels
+            ways_out.append(operands[kept:])
+            del operands[kept:]
         else:
             if start < n:
                 blocks.append(Block(instructions[start:n]))
-            labels[step.operands[0]] = len(blocks)
+                ways_out.append(_ONWARD)
+            labels[operands[0]] = len(blocks)
         start = n + 1
-    blocks.append(last := Block(instructions[start:]))
-    last.targets = last.successors = []
-    for block, following in pairwise(blocks):
-        if not block.instructions or (step := block.instructions[-1]).form.op not in ENDS_A_BLOCK:
-            block.targets = block.successors = [following]
-            continue
-        kept, targets = step.form.op != "jump", []
-        for name in step.operands[kept:]:
+    blocks.append(Block(instructions[start:]))
+    ways_out.append(())
+    for following, block in enumerate(blocks, 1):
+        block.targets = targets = []
+        for name in ways_out[following - 1]:
             if name and name not in labels:
                 raise NotUnderstood(f"it branches to a label that it does not have: {name!r}")
-            targets.append(blocks[labels[name]] if name else following)
-        del step.operands[kept:]
-        block.targets = targets
+            targets.append(blocks[labels[name] if name else following])
         are_distinct = len(targets) < 2 or (len(targets) == 2 and targets[0] is not targets[1])
         block.successors = targets if are_distinct else list(dict.fromkeys(targets))
     return blocks[0]

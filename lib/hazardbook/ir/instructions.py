@@ -122,6 +122,10 @@ class Instruction(NamedTuple):
     guard: str = ""  # an access happens only where this register is true
 
 
+# An instruction's fields in a plain tuple, which is several times quicker to make and to unpack.
+Fields = tuple[Form, str, list[Operand], tuple[Place, ...], int, int, str]
+
+
 class ParameterPlace(NamedTuple):
     """Where a kernel's parameter lies, for the `parameter` instructions that read it."""
 
@@ -133,9 +137,14 @@ class ParameterPlace(NamedTuple):
 class Program(NamedTuple):
     """A whole kernel as a front end gives it, with every call inlined."""
 
-    instructions: list[Instruction]
+    instructions: list[Fields]
     preset: Callable[[str], Form]  # what a register holds that no instruction writes
     shape: Shape | None  # of the block, where the kernel demands one
     most_threads: int | None  # in a block, where the kernel has launch bounds
     name: str
     parameters: tuple[ParameterPlace, ...]
+
+    @property
+    def entry_places(self) -> tuple[Place, ...]:
+        """The source line of the kernel's signature, if there is line information."""
+        return Instruction(*self.instructions[0]).places if self.instructions else ()

@@ -143,8 +143,8 @@ class _Renaming:
         # A register with one write needs no phi. Compilers write most registers only once.
         merged: dict[str, list[Block]] = {}
         for block in blocks:
-            for step in block.instructions:
-                if (name := step.target) in writers:
+            for _, name, _, _, _, _, _ in block.instructions:
+                if name in writers:
                     merged.setdefault(name, [writers[name]]).append(block)
                 elif name:
                     writers[name] = block

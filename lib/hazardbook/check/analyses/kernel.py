@@ -37,8 +37,7 @@ class Kernel:
     """
 
     def __init__(self, program: Program, usage: Usage, effort: int) -> None:
-        # The source line of the kernel's signature, if there is line information.
-        self.entry_places = program.instructions[0].places if program.instructions else ()
+        self.entry_places = program.entry_places
         self.code = ssa.build(program)
         self._program, self.parameters = program, program.parameters
         self.usage, self.effort = usage, effort

@@ -8,8 +8,8 @@ from hazardbook.ir.effects import Access, ExternalCall, Variable
 from hazardbook.ir.instructions import (
     DEEPEST_CALL,
     MOST_INSTRUCTIONS,
+    Fields,
     Form,
-    Instruction,
     NotUnderstood,
     Operand,
     ParameterPlace,
@@ -90,8 +90,8 @@ class _Inliner(Lowering):
         self._moves: list[ParameterMove] = []
         self._handlers |= {"call": self._call, "ret": self._return}
 
-    def lower_kernel(self) -> list[Instruction]:
-        self.lower(self._stack[0].body.statements)
+    def lower_kernel(self) -> list[Fields]:
+        self.lower(self._stack[0].body.read())
         self._keep_to_budget()
         instructions = with_matching_pieces(self.instructions, self._moves)
         # The inliner is in a cycle, and would keep all this until the garbage collector came.
@@ -171,8 +171,8 @@ class _Inliner(Lowering):
         if self._guard:
             value = self.computed(SELECT, value, self._load(variable, offset, width), self._guard)
         self._moves.append(ParameterMove(len(self.instructions), variable, offset, width, True))
-        step = Instruction(MOVE, piece(variable, offset), [value], self._places, self._line)
-        self.instructions.append(step)
+        target = piece(variable, offset)
+        self.instructions.append((MOVE, target, [value], self._places, self._line, 0, ""))
 
     def _width(self, parameter: str) -> int:
         declared = self.declaration(parameter)

@@ -1,8 +1,8 @@
 """Translating each PTX statement into instructions of the form that `instructions.py` defines."""
 
 import re
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
 from typing import Any
 
 from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Phase, WarpOperation
@@ -10,8 +10,8 @@ from hazardbook.ir.instructions import (
     CLOCKS,
     PICK,
     SECOND,
+    Fields,
     Form,
-    Instruction,
     NotUnderstood,
     Operand,
     Place,
@@ -58,8 +58,6 @@ UNGUARDED = (
     "trap",
     "warp",
 )
-# It takes a tuple of all the fields. Calling the class would run a Python function each time.
-_new_instruction = partial(tuple.__new__, Instruction)
 
 
 def split(operands: str) -> list[str]:
@@ -116,7 +114,7 @@ class Lowering:
     """Collects the instructions for statements. Calls and parameters are left to a subclass."""
 
     def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
+        self.instructions: list[Fields] = []
         self._places: tuple[Place, ...] = ()
         self._line, self._guard = 0, ""
         self._tables: dict[str, list[str]] = {}
@@ -139,12 +137,12 @@ class Lowering:
         """The space and the type of a register or a call's parameter, in the current function."""
         raise NotImplementedError
 
-    def lower(self, statements: list[Statement]) -> None:
+    def lower(self, statements: Iterable[Statement]) -> None:
         """Most statements are one instruction with plain operands, and take a short cut here."""
-        append, new = self.instructions.append, _new_instruction
+        append = self.instructions.append
         for opcode, text, guard, places, line in statements:
             if opcode == "label":
-                append(new((LABEL, "", [text], places, line, 0, "")))
+                append((LABEL, "", [text], places, line, 0, ""))
                 continue
             form, kind, width = self._kinds.get(opcode) or self._kind_of(opcode)
             if kind == "bra":
@@ -158,16 +156,16 @@ class Lowering:
                 for n, operand in enumerate(operands):
                     if operand[:1] != "%":
                         operands[n] = constant(operand, width)
-                append(new((form, target, operands, places, line, 0, "")))
+                append((form, target, operands, places, line, 0, ""))
                 continue
             if kind == "load" and (found := _PLAIN_LOAD.fullmatch(bare)):
                 target, base, offset = found.groups("0")
-                append(new((form, target, [base], places, line, int(offset), "")))
+                append((form, target, [base], places, line, int(offset), ""))
                 continue
             if kind == "store" and (found := _PLAIN_STORE.fullmatch(bare)):
                 base, offset, value = found.groups("0")
                 if not value.startswith(CLOCKS):
-                    append(new((form, "", [base, value], places, line, int(offset), "")))
+                    append((form, "", [base, value], places, line, int(offset), ""))
                     continue
             self._places, self._line = places, line
             try:
@@ -190,11 +188,10 @@ class Lowering:
         """Adds an instruction. Where the statement's guard is false, the target keeps its value."""
         guard = self._guard if form.effect else ""
         made = self.fresh() if target and self._guard else target
-        fields = form, made, list(operands), self._places, self._line, offset, guard
-        self.instructions.append(_new_instruction(fields))
+        self.instructions.append((form, made, [*operands], self._places, self._line, offset, guard))
         if made != target:
             choice: list[Operand] = [made, target, self._guard]
-            self.instructions.append(Instruction(SELECT, target, choice, self._places, self._line))
+            self.instructions.append((SELECT, target, choice, self._places, self._line, 0, ""))
 
     def fresh(self) -> str:
         """A new name, for the result of the next instruction."""
@@ -202,8 +199,8 @@ class Lowering:
 
     def computed(self, form: Form, *operands: Operand) -> str:
         """Adds an instruction with no guard, and returns the new register that has its result."""
-        fields = form, (target := self.fresh()), list(operands), self._places, self._line, 0, ""
-        self.instructions.append(_new_instruction(fields))
+        target = self.fresh()
+        self.instructions.append((form, target, [*operands], self._places, self._line, 0, ""))
         return target
 
     def value(self, text: str, width: int = 0) -> Operand:
@@ -240,16 +237,18 @@ class Lowering:
     def _jump(
         self, guard: str, if_true: str, if_false: str, places: tuple[Place, ...], line: int
     ) -> None:
+        operands: list[Operand]
         if not guard:
             form, operands = JUMP, [if_true]
         elif guard[0] == "!":
             form, operands = BRANCH, [guard[1:].strip(), if_false, if_true]
         else:
             form, operands = BRANCH, [guard, if_true, if_false]
-        self.instructions.append(_new_instruction((form, "", operands, places, line, 0, "")))
+        self.instructions.append((form, "", operands, places, line, 0, ""))
 
-    def _branch_targets(self, _: Form, labels: list[str]) -> None:
-        self._tables[str(self.instructions[-1].operands[0])] = labels
+    def _branch_targets(self, form: Form, labels: list[str]) -> None:
+        _, _, (name, *_), *_ = self.instructions[-1]
+        self._tables[str(name)] = labels
 
     def _switch(self, _: Form, operands: list[str]) -> None:
         self.emit(SWITCH, "", self.value(operands[0]), *self._tables[operands[1]])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import chain, count
 from typing import NamedTuple
 
-from hazardbook.ir.instructions import Instruction, Operand
+from hazardbook.ir.instructions import Fields, Instruction, Operand
 from hazardbook.ir.ptx.opcodes import MOVE, pack_form, part_form
 
 
@@ -30,8 +30,8 @@ def piece(variable: str, offset: int) -> str:
 
 
 def with_matching_pieces(
-    instructions: list[Instruction], moves: list[ParameterMove]
-) -> list[Instruction]:
+    instructions: list[Fields], moves: list[ParameterMove]
+) -> list[Fields]:
     """Splits each move that covers several pieces of its variable."""
     cuts: defaultdict[str, set[int]] = defaultdict(set)
     for _, variable, offset, width, _ in moves:
@@ -43,7 +43,7 @@ def with_matching_pieces(
     replaced = {}
     for move in moves:
         if not cuts[move.variable].isdisjoint(range(move.offset + 1, move.offset + move.width)):
-            step = instructions[move.position]
+            step = Instruction(*instructions[move.position])
             value = step.operands[0] if move.stores else step.target
             replaced[move.position] = list(_split(move, value, step, cuts[move.variable], names))
     if not replaced:

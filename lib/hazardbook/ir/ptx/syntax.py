@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -215,13 +216,19 @@ class _Scope(NamedTuple):
 
 
 class Body:
-    """A function's statements. A name from an inner scope ends in that scope's number."""
+    """A function's statements. A name from an inner scope ends in that scope's number.
+
+    A declaration is known once the statements before it have been read.
+    """
 
     def __init__(self, function: Function) -> None:
         self._function = function
         self._inlined_at: dict[tuple[int, ...], tuple[Place, ...]] = {}
         self._declarations: dict[str, str] = {}  # "%r<" stands for %r1, %r2 and so on
-        self.statements = self._parse()
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        return [*self.read()]
 
     def declaration(self, name: str) -> tuple[str, Type] | None:
         """The space (reg or param) and the type with which the body declares a name."""
@@ -230,18 +237,20 @@ class Body:
             return None
         return _space_and_type(text)
 
-    def _parse(self) -> list[Statement]:
-        body: list[Statement] = []
-        scoped: list[tuple[int, _Scope]] = []
-        scope, line = _Scope(0, None, set()), self._function.first_line
+    def read(self) -> Iterator[Statement]:
+        """One at a time, since the lists for a long kernel do not fit in the processor's cache."""
+        held: list[tuple[Statement, _Scope]] = []  # as a label can be used before it is declared
+        outermost = scope = _Scope(0, None, set())
+        line = self._function.first_line
         places: tuple[Place, ...] = ()
-        found = _STATEMENT.findall(self._function.text.rstrip())
-        for number, (before, mark, guard, opcode, operands, stray) in enumerate(found):
+        for number, found in enumerate(_STATEMENT.finditer(self._function.text.rstrip())):
+            before, mark, guard, opcode, operands, stray = found.groups("")
             line += 1 if before == "\n" else before.count("\n")
             if opcode and (opcode[0] != "." or opcode == ".branchtargets"):
-                if scope.parent:
-                    scoped.append((len(body), scope))
-                body.append((opcode, operands, guard, places, line))
+                if scope is outermost:
+                    yield opcode, operands, guard, places, line
+                else:
+                    held.append(((opcode, operands, guard, places, line), scope))
             elif stray:
                 raise NotUnderstood(f"line {line} of its PTX is not an instruction")
             elif opcode:
@@ -249,25 +258,21 @@ class Body:
                     scope.names.add(name)
                     unique = f"{name}${scope.number}" if scope.parent else name
                     self._declarations[unique] = opcode + operands
-            elif mark in ("{", "}"):
-                scope = _Scope(number, scope, set()) if mark == "{" else scope.parent or scope
+            elif mark == "{":
+                scope = _Scope(number, scope, set())
+            elif mark == "}":
+                if (scope := scope.parent or scope) is outermost:
+                    yield from _renamed(held)
+                    held.clear()
             elif mark.startswith(".loc"):
                 places = self._places(mark)
-            elif mark:
+            elif scope is outermost:
+                yield "label", mark[:-1].strip(), "", places, line
+            else:
                 scope.names.add(label := mark[:-1].strip())
-                if scope.parent:
-                    scoped.append((len(body), scope))
-                body.append(("label", label, "", places, line))
+                held.append((("label", label, "", places, line), scope))
             if "\n" in operands:
                 line += operands.count("\n")
-        for index, scope in scoped:  # only now, as a label can be used before it is declared
-            opcode, operands, guard, places, line = body[index]
-            operands, guard = (
-                NAME.sub(scope.rename, operands),
-                guard and NAME.sub(scope.rename, guard),
-            )
-            body[index] = opcode, operands, guard, places, line
-        return body
 
     def _places(self, loc: str) -> tuple[Place, ...]:
         """The source line of a `.loc` directive, and those that it was inlined at."""
@@ -277,6 +282,12 @@ class Body:
         own = (Place(self._function.files[key[0]], key[1]),) if key[1] else ()
         places = self._inlined_at[key] = (*own, *self._inlined_at.get(outer, ()))[:MOST_PLACES]
         return places
+
+
+def _renamed(statements: list[tuple[Statement, _Scope]]) -> Iterator[Statement]:
+    for (opcode, operands, guard, places, line), scope in statements:
+        guard = guard and NAME.sub(scope.rename, guard)
+        yield opcode, NAME.sub(scope.rename, operands), guard, places, line
 
 
 @lru_cache(maxsize=4096)

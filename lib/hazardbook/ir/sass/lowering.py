@@ -63,7 +63,7 @@ def lower(disassembly: Disassembly, kernel: CubinFunction) -> Program:
     context.lower(kernel, 0, "")
     most = kernel.words(Attribute.MAX_THREADS)
     return Program(
-        context.constants.prologue + context.instructions,
+        [*context.constants.prologue, *context.instructions],
         context.constants.preset,
         kernel.words(Attribute.REQNTID) or None,
         math.prod(most) if most else None,

@@ -1,12 +1,13 @@
 """A kernel's code, cut into the segments that the emulator runs."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
 from hazardbook.emulator.arithmetic import Compute, operation
 from hazardbook.ir.addresses import Addresses
-from hazardbook.ir.effects import Barrier, ExternalCall, Phase, WarpOperation
+from hazardbook.ir.effects import ExternalCall, Phase
 from hazardbook.ir.flow import ENDS_A_BLOCK, Block
 from hazardbook.ir.ssa import Code, Node, Value, slice_of
 
@@ -14,9 +15,10 @@ GRID_SYNC = ExternalCall("cudaCGSynchronize")  # as Numba calls it. C++ has its 
 # One instruction of a segment, with its arithmetic if it is only that, and whether threads in other
 # segments may still need its earlier value. A named tuple is far slower to make and to unpack.
 Step = tuple[Node, Compute | None, bool]
+Phis = Sequence[tuple[Node, Value]]  # each with the value that it takes on one way into its block
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Segment:
     """Instructions that a thread runs without a pause.
 
@@ -57,17 +59,18 @@ class Executable:
         """Is this instruction's result worked out? A subclass can run just a slice of the code."""
         return True
 
-    def runs(self, node: Node) -> bool:
-        """Is this instruction run, for its result or for its effect?"""
-        return True
+    def those_run(self, nodes: list[Node]) -> Iterable[Node]:
+        """Those of the instructions that are run, for their results or for their effects."""
+        return nodes
 
     def arithmetic(self, node: Node) -> Compute | None:
         return operation(node.form, len(node.operands))
 
     def may_wait(self, node: Node) -> bool:
-        effect = node.effect
-        tests = isinstance(effect, Phase) and effect.action in ("test", "parity")
-        return tests or isinstance(effect, Barrier | WarpOperation) or effect == GRID_SYNC
+        if node.op == "phase":
+            return isinstance(node.effect, Phase) and node.effect.action in ("test", "parity")
+        is_a_call = isinstance(node.effect, ExternalCall)
+        return node.effect == GRID_SYNC if is_a_call else node.op in ("barrier", "warp")
 
     def first_for_a_whole_warp(self, nodes: list[Node]) -> Node | None:
         opcodes = "mma", "wmma", "movmatrix"
@@ -82,29 +85,25 @@ class Executable:
     def segment(self, block: Block) -> Segment:
         """The segment that the block starts with."""
         if not (first := self._segments.get(block)):
-            pieces: list[list[Node]] = [[]]
-            for node in block.nodes:
-                pieces[-1].append(node)
-                if node.effect and self.may_wait(node):
-                    pieces.append([])
-            while pieces:
-                first = self._segment(block, pieces.pop(), len(pieces), first)
-            assert first
-            self._segments[block] = first
+            nodes, end = block.nodes, len(block.nodes)
+            for wait in reversed([*filter(self.may_wait, block.effects)]):
+                start = wait.rank - nodes[0].rank + 1
+                first, end = self._segment(block, nodes[start:end], start, first), start
+            first = self._segments[block] = self._segment(block, nodes[:end], 0, first)
         return first
 
     def _segment(
-        self, block: Block, nodes: list[Node], number: int, following: Segment | None
+        self, block: Block, nodes: list[Node], start: int, following: Segment | None
     ) -> Segment:
-        has_last = following or (nodes and nodes[-1].op in ENDS_A_BLOCK)
+        """`start` is the place of its first node in the block."""
+        last = nodes[-1] if following or (nodes and nodes[-1].op in ENDS_A_BLOCK) else None
         first, end = (nodes[0].rank, nodes[-1].rank) if nodes else (0, 0)
         steps = []
-        for node in nodes[:-1] if has_last else nodes:
-            if node.op != "phi" and self.runs(node):
+        for node in self.those_run(nodes):
+            if node.op != "phi" and node is not last:
                 compute = None if node.effect else self.arithmetic(node)
                 steps.append((node, compute, _is_live_out(node, first, end)))
-        position = (*block.position, -1, number)
-        last, matrix = nodes[-1] if has_last else None, self.first_for_a_whole_warp(nodes)
+        position, matrix = (*block.position, -1, start), self.first_for_a_whole_warp(nodes)
         return Segment(block, nodes, steps, last, position, following, matrix)
 
     def phis(self, source: Block, target: Block) -> list[tuple[Node, Value]]:
@@ -115,10 +114,10 @@ class Executable:
             self._phis[source, target] = [(phi, phi.operands[side]) for phi in phis]
         return self._phis[source, target]
 
-    def computed_phis(self, source: Block, target: Block) -> list[tuple[Node, Value]]:
+    def computed_phis(self, source: Block, target: Block) -> Phis:
         """Those of `phis` whose values are worked out."""
-        if len(target.predecessors) < 2:
-            return []
+        if not target.nodes or target.nodes[0].op != "phi":
+            return ()
         if (found := self._computed_phis.get((source, target))) is None:
             found = [pair for pair in self.phis(source, target) if self.computes(pair[0])]
             self._computed_phis[source, target] = found

@@ -13,7 +13,7 @@ from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.barriers import Barriers
 from hazardbook.emulator.copies import AsyncCopies
 from hazardbook.emulator.events import Observer, Observers
-from hazardbook.emulator.executable import Executable, Segment
+from hazardbook.emulator.executable import Executable, Phis, Segment
 from hazardbook.emulator.loads import LoadStoreUnit
 from hazardbook.emulator.mbarriers import Mbarriers
 from hazardbook.emulator.ordering import Ordering
@@ -170,7 +170,7 @@ class Machine:
             self._after[last] = segment.following
             self._wait_at(last, active)
         elif targets := block.successors:
-            ways = self._branch(last, active) if last and targets[1:] else [(targets[0], active)]
+            ways = self._branch(last, active) if last and len(targets) > 1 else [(targets[0], active)]
             for target, these in ways:
                 if len(target.predecessors) > 1:
                     self._jump(block, target, these, everyone and these is active)
@@ -255,35 +255,38 @@ class Machine:
             return [(targets[n], active & (index == n)) for n in np.unique(index[active]).tolist()]
         if not choice.ndim:
             return [(targets[not choice], active)]
-        if not (count := np.count_nonzero(taking := np.logical_and(active, choice))):
+        taking = np.logical_and(active, choice)
+        if 1 not in (as_bytes := taking.tobytes()):  # which are far quicker to search and compare
             return [(targets[1], active)]
-        if count == self._count(active):
+        if as_bytes == active.tobytes():
             return [(targets[0], active)]
         return [(targets[0], taking), (targets[1], active ^ taking)]
 
     def _jump(self, source: Block, target: Block, active: Mask, everyone: bool) -> None:
-        registers, executable = self.registers, self.executable
-        phis = executable.computed_phis(source, target)
-        values = {phi: registers[value] for phi, value in phis} if phis else {}
+        phis, groups = self.executable.computed_phis(source, target), self._ready
         if target.order > source.order:
             self._passes.pop(target, None)
-            yields = False
-        else:
-            yields = self._should_yield(target, values, active)
-        for phi, value in values.items():
-            if everyone:
-                registers[phi] = value
-            else:
-                registers.merge(phi, value, active)
+        elif self._should_yield(target, phis, active):
+            self.has_polled, groups = True, self._polling
+        if phis:
+            self._assign(phis, active, everyone)
         self.observers.jumped(source, target, active)
-        self.has_polled |= yields
-        _add(self._polling if yields else self._ready, executable.segment(target), active)
+        _add(groups, self.executable.segment(target), active)
 
-    def _should_yield(self, header: Block, values: dict[Node, Bits], active: Mask) -> bool:
+    def _assign(self, phis: Phis, active: Mask, everyone: bool) -> None:
+        registers = self.registers
+        values = [(phi, registers[value]) for phi, value in phis]  # they take them all at once
+        if everyone:
+            registers.update(values)
+        else:
+            for phi, bits in values:
+                registers.merge(phi, bits, active)
+
+    def _should_yield(self, header: Block, phis: Phis, active: Mask) -> bool:
         """Should threads that are about to go round a loop again let the others run first?"""
         loop = self.executable.loop_state(header)
         passes = self._passes[header] = self._passes.get(header, 0) + 1
-        if not any(self._changes(loop.variables, values, active)):
+        if not any(self._changes(loop.variables, dict(phis), active)):
             # The next pass repeats this one, unless memory changes or time passes. A wait for the
             # clock that has only just begun is given all the rounds.
             self._is_counting |= loop.reads_the_time and passes == 1
@@ -293,9 +296,9 @@ class Machine:
         self._is_counting |= yields
         return yields
 
-    def _changes(self, phis: list[Node], values: dict[Node, Bits], active: Mask) -> Iterator[bool]:
+    def _changes(self, phis: list[Node], values: dict[Node, Value], active: Mask) -> Iterator[bool]:
         for phi in phis:
-            differs = values[phi] != self.registers[phi]
+            differs = self.registers[values[phi]] != self.registers[phi]
             yield bool((differs & active).any() if differs.ndim else differs)
 
     def _unblock(self) -> bool:

@@ -12,6 +12,7 @@ from hazardbook.emulator.threads import BLOCK_BITS, WARP, WARP_BITS, Indices, Ma
 from hazardbook.ir.ssa import Node
 
 Ready = dict[Segment, Mask]  # the threads that can run, by the segment that they are at
+_position = attrgetter("position")
 
 
 class Schedule(Protocol):
@@ -27,7 +28,7 @@ class Lockstep:
     def take(self, ready: Ready, threads: Threads) -> tuple[Segment, Mask]:
         if len(ready) == 1:
             return ready.popitem()
-        segment = min(ready, key=attrgetter("position"))
+        segment = min(ready, key=_position)
         return segment, ready.pop(segment)
 
 

@@ -189,6 +189,11 @@ def _numbering(slots: int, per_slot: int) -> tuple[Indices, ...]:
     return every, every // per_slot, every % per_slot, every % WARP
 
 
+def has_any(mask: Mask) -> bool:
+    """As `mask.any()`, which takes ten times as long for the threads of a block."""
+    return 1 in mask.tobytes()
+
+
 def ballot(mask: Mask) -> Bits:
     """For each thread, the lanes of its warp that are in `mask`, as 32 bits."""
     return np.packbits(mask, bitorder="little").view("<u4").astype(np.int64).repeat(WARP)

@@ -47,7 +47,8 @@ def unmasked(access: Node) -> set[Node]:
 
 def is_carried(node: Node) -> bool:
     """Is it a value that one pass of a loop hands to the next?"""
-    return node.op == "phi" and any(loop.header is node.block for loop in node.block.loops)
+    # A loop's header is the only kind of block that a back edge leads to.
+    return node.op == "phi" and node.block.predecessors[-1].order >= node.block.order
 
 
 def placed_apart(one: Node, other: Node) -> bool:

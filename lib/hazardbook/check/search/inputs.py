@@ -8,7 +8,7 @@ import numpy as np
 from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, GRID, UNKNOWN, Tainted
-from hazardbook.emulator.arithmetic import Bits, float_bits
+from hazardbook.emulator.arithmetic import Bits, float_bits, for_arrays
 from hazardbook.emulator.threads import Mask, Threads
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.flow import reachable
@@ -19,16 +19,20 @@ from hazardbook.ir.ssa import Node
 REGION_BITS, KNOWN_BUFFERS, LOADED = 40, 0x1000, 0x2000
 DISTINCT = 32  # the number of values that integers have in a launch that keeps them apart
 STRIDE = 4099  # times as large as the sizes are its strides, which may have to exceed a product
-_MIXER = np.int64(0x5851F42D4C957F2D)
+_SEED = np.int64(0x2545F491)
+_FOR_SCALARS = 0x5851F42D4C957F2D, 29, 33, 0x7FFFFFFF
+_FOR_ARRAYS = tuple(map(for_arrays, _FOR_SCALARS))
 
 
 def noise(*numbers: Bits) -> Bits:
     """31 bits that seem unrelated to the numbers, but are the same for the same."""
-    mixed = np.int64(0x2545F491)
+    mixed = _SEED
     for number in numbers:
-        mixed = (mixed ^ number) * _MIXER
-        mixed ^= mixed >> 29
-    return (mixed * _MIXER >> 33) & 0x7FFFFFFF
+        mixed = mixed ^ number
+        mixer, fold, shift, mask = _FOR_ARRAYS if mixed.ndim else _FOR_SCALARS
+        mixed *= mixer
+        mixed ^= mixed >> fold
+    return (mixed * mixer >> shift) & mask
 
 
 def made_up_float(random: Bits, bits: int, limit: int = 2) -> Bits:

@@ -32,6 +32,7 @@ MADE_UP = frozenset(("own", "timing", "unknown", "matrix", "parameter"))
 # search, so a kernel with line information gets this many times the budget for further runs.
 FOR_SOURCE = 4
 FOR_RESIZING = 400_000  # steps, which only such a kernel gets, and only if it needs them
+WAITING = ("barrier", "warp", "phase")  # one block does not wait at the call that joins a grid
 PI_TABLE = "__cudart_i2opi"
 FEW_ACCESSES = 64  # of which every pair can be compared
 RINGS = ("and", "rem", "xor")  # the operations that keep an index within a range
@@ -175,13 +176,25 @@ class KernelSlice(Executable):
     def is_decided_in_block(self, branch: Node) -> bool:
         """Does its condition come through shared memory, an atomic, a vote or another branch?"""
         if branch not in self._in_block:
-            self._in_block[branch] = any(
-                node in self.shared
-                or node.op in ("atomic", "warp", "barrier")
-                or (node.op == "phi" and not is_carried(node))
-                for node in ingredients([branch])
-            )
+            self._in_block[branch] = self._comes_through_block(branch)
         return self._in_block[branch]
+
+    def _comes_through_block(self, branch: Node) -> bool:
+        """Conditions share most of their ingredients, so those found not to are kept."""
+        known, seen = self._in_block, set[Node]()
+        pending: list[Value | None] = [branch]
+        for node in pending:  # which grows
+            if type(node) is not Node or node in seen or known.get(node) is False:
+                continue
+            if node in self.shared or node.op in ("atomic", "warp", "barrier"):
+                return True
+            if node.op == "phi" and not is_carried(node):
+                return True
+            seen.add(node)
+            if not node.effect:
+                pending += (*node.operands, node.guard)
+        known |= dict.fromkeys(seen, False)
+        return False
 
     def is_a_stride(self, input: Node) -> bool:
         """Is it only used to work out addresses in global memory, and not to bound an index?"""
@@ -212,20 +225,19 @@ class KernelSlice(Executable):
     def computes(self, node: Node) -> bool:
         return node in self.needed
 
-    def runs(self, node: Node) -> bool:
-        acts = node.effect and (
-            node in self.shared
-            or node in self.watched
-            or node in self.local
-            or node.op in ("phase", "other")
-        )
-        return bool(acts) or node in self.needed
+    def those_run(self, nodes: list[Node]) -> Iterable[Node]:
+        needed = self.needed
+        return [node for node in nodes if node in needed or (node.effect and self._acts(node))]
+
+    def _acts(self, node: Node) -> bool:
+        is_followed = node in self.shared or node in self.watched or node in self.local
+        return is_followed or node.op in ("phase", "other")
 
     def arithmetic(self, node: Node) -> Compute | None:
         return None if node.op in MADE_UP else quick_operation(node.form, len(node.operands))
 
     def may_wait(self, node: Node) -> bool:
-        return not isinstance(node.effect, ExternalCall) and super().may_wait(node)
+        return node.op in WAITING and super().may_wait(node)
 
     def first_for_a_whole_warp(self, nodes: list[Node]) -> None:
         return None  # the result of a matrix instruction is made up

@@ -29,7 +29,7 @@ from hazardbook.check.search.taint import (
 )
 from hazardbook.emulator.arithmetic import WINDOWS, Bits
 from hazardbook.emulator.barriers import is_named
-from hazardbook.emulator.executable import Segment
+from hazardbook.emulator.executable import Phis, Segment
 from hazardbook.emulator.kernels import copy_observers
 from hazardbook.emulator.loads import WINDOW_BITS
 from hazardbook.emulator.machine import Machine
@@ -299,21 +299,17 @@ class TrialRun(Machine):
                 return [(beyond, active)]
         return ways
 
-    def _jump(self, source: Block, target: Block, active: Mask, everyone: bool) -> None:
-        if phis := self.kernel.computed_phis(source, target):
-            # Where threads have gone different ways, the way decides the value.
-            fork = target.dominator.branch if target.dominator else None
-            by_way = (
-                self.decided[fork]
-                if fork and fork in self.per_thread and not is_carried(phis[0][0])
-                else EXACT
-            )
-            taint_of = self.taints.get  # the phis take their values all at once
-            self.taints |= {
-                phi: taint_of(value, EXACT) | by_way | (EXACT if everyone else taint_of(phi, EXACT))
-                for phi, value in phis
-            }
-        super()._jump(source, target, active, everyone)
+    def _assign(self, phis: Phis, active: Mask, everyone: bool) -> None:
+        # Where threads have gone different ways, the way decides the value.
+        dominator, by_way = (first := phis[0][0]).block.dominator, EXACT
+        if dominator and (fork := dominator.branch) in self.per_thread and not is_carried(first):
+            by_way = self.decided[fork]
+        taint_of = self.taints.get  # the phis take their values all at once
+        self.taints |= {
+            phi: taint_of(value, EXACT) | by_way | (EXACT if everyone else taint_of(phi, EXACT))
+            for phi, value in phis
+        }
+        super()._assign(phis, active, everyone)
 
-    def _should_yield(self, header: Block, values: dict[Node, Bits], active: Mask) -> bool:
+    def _should_yield(self, header: Block, phis: Phis, active: Mask) -> bool:
         return header in self.kernel.spin_headers

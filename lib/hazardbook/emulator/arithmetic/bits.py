@@ -1,5 +1,6 @@
 """How the emulator holds a register, and the tools that all its arithmetic shares."""
 
+import operator
 import re
 from collections.abc import Callable
 from functools import cache
@@ -34,15 +35,29 @@ def integer_type(name: str) -> Type | None:
     return Type(found[1], int(found[2])) if found else None
 
 
+def for_arrays(number: int) -> Any:
+    """A constant that NumPy need not convert, which takes as long as an operation on a block."""
+    return np.array(number, np.int64)
+
+
+def with_constant(operation: Compute, number: int) -> Compute:
+    """The operation with this second operand, in the form that is quickest for its first."""
+    array = for_arrays(number)
+    return lambda a: operation(a, array if a.ndim else number)
+
+
 @cache
 def reader(type: Type) -> Compute:
     """A function from a register to its value as this type: an extended integer, or a float."""
-    spare, mask = 64 - type.bits, (1 << type.bits) - 1
+    spare = 64 - type.bits
     if type.kind == "f":
         return as_single if type.bits == 32 else as_double
     if spare <= 0:
         return lambda a: a
-    return (lambda a: a << spare >> spare) if type.kind == "s" else (lambda a: a & mask)
+    if type.kind != "s":
+        return with_constant(operator.and_, (1 << type.bits) - 1)
+    shift = for_arrays(spare)
+    return lambda a: a << shift >> shift if a.ndim else a << spare >> spare
 
 
 def as_single(a: Bits) -> Any:

@@ -14,12 +14,13 @@ from hazardbook.emulator.arithmetic.bits import (
     integer_type,
     reader,
     type_names,
+    with_constant,
 )
 from hazardbook.emulator.arithmetic.bitwise import joining
 from hazardbook.emulator.arithmetic.formats import FORMATS
 from hazardbook.ir.instructions import SECOND, Form
 
-SIGN = np.int64(-(2**63))
+SIGN = -(2**63)
 ORDERINGS: dict[str, Compute] = {
     name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
@@ -98,8 +99,9 @@ def _value_of(type: str, flush: bool) -> Compute | None:
     if integer := integer_type(type):
         spare = 64 - integer.bits  # at the top of a register, a signed value keeps its order
         if integer.kind != "s" and not spare:
-            return lambda a: a ^ SIGN  # which is quicker than to view it as unsigned
-        return (lambda a: a << spare) if integer.kind == "s" and spare else reader(integer)
+            return with_constant(operator.xor, SIGN)  # which is quicker than an unsigned view
+        is_shifted = integer.kind == "s" and spare
+        return with_constant(operator.lshift, spare) if is_shifted else reader(integer)
     if type == "f64":
         return as_double
     if not (format := FORMATS.get(type)):

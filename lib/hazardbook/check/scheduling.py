@@ -14,7 +14,7 @@ from hazardbook.check.usage import Usage
 from hazardbook.check.workers import InternalFailure, Listing, Outcome, WorkerPool
 from hazardbook.errors import BadInput
 
-BATCHES_PER_CORE = 8  # more would share the work more evenly, but each parses its module again
+BATCHES_PER_CORE = 8  # more would share the work more evenly, but each loads its module again
 
 
 class ModuleKey(NamedTuple):

@@ -5,13 +5,16 @@ multiprocessing has of starting a process run the caller's script again.
 """
 
 import gc
+import pickle
 import signal
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import BrokenExecutor, Future, as_completed
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple, Self, TypeVar
 
 from hazardbook.check.inputs.source import DeviceCode
@@ -23,6 +26,7 @@ from hazardbook.errors import BadInput, CouldNotCheck
 from hazardbook.ir import ptx, sass
 
 WORTH_A_PROCESS = 2**18  # bytes of code
+PARSED = ".parsed"  # the suffix of the file that holds a large module of PTX, once it is parsed
 LONGEST_IDLE = 600  # seconds; a worker whose parent was killed ends after this
 
 
@@ -50,7 +54,7 @@ def list_kernels(code: DeviceCode, with_types: bool) -> Listing:
     """The module's kernels. Their parameters' types take time, and few libraries need them."""
     try:
         module, kernels = _parsed(code)
-        return [
+        listed = [
             ListedKernel(
                 readable(k.name), k.name, module.fingerprint(k), types_of(k) if with_types else ()
             )
@@ -58,6 +62,9 @@ def list_kernels(code: DeviceCode, with_types: bool) -> Listing:
         ]
     except BadInput as refusal:
         return refusal
+    if isinstance(module, ptx.Module) and code.size >= WORTH_A_PROCESS:
+        _keep_parsed(code, module)
+    return listed
 
 
 def judge_kernel(
@@ -77,12 +84,22 @@ def judge_kernel(
 
 @lru_cache(maxsize=1)
 def _parsed(code: DeviceCode) -> tuple[ptx.Module | sass.Disassembly, list[Any]]:
-    module = (
-        sass.Disassembly(code.path, code.arch, code.symbols)
-        if code.symbols
-        else ptx.parse(code.path.read_bytes().decode(errors="replace"))
-    )
+    module: ptx.Module | sass.Disassembly
+    if code.symbols:
+        module = sass.Disassembly(code.path, code.arch, code.symbols)
+    elif (kept := code.path.with_suffix(PARSED)).exists():
+        module = pickle.loads(kept.read_bytes())
+    else:
+        module = ptx.parse(code.path.read_bytes().decode(errors="replace"))
     return module, module.kernels
+
+
+def _keep_parsed(code: DeviceCode, module: ptx.Module) -> None:
+    """For whichever process judges its kernels. Loading it takes a tenth as long as parsing."""
+    with suppress(OSError):  # as when the disk is full. It is then parsed again
+        with NamedTemporaryFile(dir=code.path.parent, delete=False) as file:
+            pickle.dump(module, file)
+        Path(file.name).replace(code.path.with_suffix(PARSED))
 
 
 class WorkerPool:

@@ -55,12 +55,13 @@ class BadAccess(NamedTuple):
     misaligned: bool
 
 
-class WarpMeeting(NamedTuple):
+@dataclass(slots=True)
+class WarpMeeting:
     """Lanes that have met at a shuffle, a vote or the like."""
 
     waiting: Waiting
-    sources: Indices = None  # for a shuffle, the thread that each one reads from
-    missing: Mask | None = None  # and those whose source takes no part in it
+    sources: Indices  # for a shuffle, the thread that each one reads from
+    missing: Mask | None  # and those whose source takes no part in it, if there are any
 
 
 class BarrierOpening(NamedTuple):

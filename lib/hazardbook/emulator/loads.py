@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hazardbook.emulator import atomics
-from hazardbook.emulator.arithmetic import WINDOWS, Bits, reader
+from hazardbook.emulator.arithmetic import SMALL, WINDOWS, Bits, reader
 from hazardbook.emulator.events import BadAccess, MemoryAccess
 from hazardbook.emulator.matrices import matrix_transfer
 from hazardbook.emulator.memory import INTEGERS, AddressSpace, Buffer
 from hazardbook.emulator.runtime import RESERVED_SHARED
-from hazardbook.emulator.threads import Indices, Mask, for_each, grouped
+from hazardbook.emulator.threads import Indices, Mask, for_each, grouped, has_any
 from hazardbook.emulator.violations import Unsupported
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.instructions import Type
@@ -264,12 +264,12 @@ class LoadStoreUnit:
 
 
 def _places(access: MemoryAccess) -> Indices:
-    return access.offsets >> access.width.bit_length() - 1
+    return access.offsets >> SMALL[access.width.bit_length() - 1]
 
 
 def _is_uniform(access: MemoryAccess) -> bool:
     offsets = access.offsets
-    same = offsets[0] == offsets[-1] and (offsets == offsets[0]).all()
+    same = offsets[0] == offsets[-1] and not has_any(offsets != offsets[0])
     return bool(same and (access.node.op != "atomic" or len(offsets) == 1))
 
 

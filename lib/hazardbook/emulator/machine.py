@@ -19,7 +19,7 @@ from hazardbook.emulator.mbarriers import Mbarriers
 from hazardbook.emulator.ordering import Ordering
 from hazardbook.emulator.runtime import Runtime
 from hazardbook.emulator.schedules import Lockstep, Ready, Schedule
-from hazardbook.emulator.threads import Launch, Mask, Threads, ballot
+from hazardbook.emulator.threads import Indices, Launch, Mask, Threads, ballot
 from hazardbook.emulator.violations import (
     KernelFailed,
     Unsupported,
@@ -86,6 +86,7 @@ class Machine:
         self._after: dict[Node, Segment] = {}
         self._passes: dict[Block, int] = {}
         self._counted: tuple[Mask, int] = None, 0
+        self._listed: tuple[Mask, Indices] = None, None
         self._progress_at_last_round = self._rounds = self._hopeless_rounds = 0
         self._is_counting = False  # whether a loop that yielded in this round may end by itself
 
@@ -125,6 +126,12 @@ class Machine:
         if active is not self._counted[0]:
             self._counted = active, int(np.count_nonzero(active))
         return self._counted[1]
+
+    def threads_in(self, active: Mask) -> Indices:
+        """The same array for as long as the group stays together, so it must not be changed."""
+        if active is not self._listed[0]:
+            self._listed = active, active.nonzero()[0]
+        return self._listed[1]
 
     def resume(self, node: Node, active: Mask, result: Bits | None = None) -> None:
         """Let threads go on from an instruction that they have waited at."""
@@ -170,7 +177,9 @@ class Machine:
             self._after[last] = segment.following
             self._wait_at(last, active)
         elif targets := block.successors:
-            ways = self._branch(last, active) if last and len(targets) > 1 else [(targets[0], active)]
+            ways = (
+                self._branch(last, active) if last and len(targets) > 1 else [(targets[0], active)]
+            )
             for target, these in ways:
                 if len(target.predecessors) > 1:
                     self._jump(block, target, these, everyone and these is active)

@@ -26,6 +26,7 @@ from typing import Any
 
 import numpy as np
 
+from hazardbook.emulator.arithmetic import SMALL, for_arrays
 from hazardbook.emulator.clocks import NOTHING, Clocks
 from hazardbook.emulator.events import MemoryAccess
 from hazardbook.emulator.memory import Buffer
@@ -38,12 +39,14 @@ from hazardbook.emulator.threads import (
     Threads,
     for_each,
     grouped,
+    has_any,
 )
 from hazardbook.emulator.violations import Unsupported
 from hazardbook.ir.effects import Fence
 
 TIME_BITS = 28
 LATEST_TIME = (1 << TIME_BITS) - 1
+_TIME_BITS, _LATEST_TIME = for_arrays(TIME_BITS), for_arrays(LATEST_TIME)
 BLOCK_SCOPES = ("cta", "cluster")  # each block is a cluster of its own
 
 # The clocks that each thread has.
@@ -95,20 +98,20 @@ class Ordering:
         return self.grid_met if in_grid else self.all_blocks_met
 
     def stamps(self, threads: Indices, time: Any) -> Indices:
-        return self._threads.ids[threads] << TIME_BITS | time
+        return self._threads.ids[threads] << _TIME_BITS | time
 
     def unordered_by_barriers(self, stamps: Indices, threads: Indices, in_grid: bool) -> Mask:
         """`in_grid` says that the memory is one that other blocks can reach."""
-        times = stamps & LATEST_TIME
+        times = stamps & _LATEST_TIME
         loose = times >= (self.all_blocks_met if self._in_step else self.block_met[threads])
-        if not (in_grid or np.count_nonzero(loose)):
+        if not (in_grid or has_any(loose)):
             return loose
-        apart = stamps >> TIME_BITS ^ self._threads.ids[threads]
+        apart = stamps >> _TIME_BITS ^ self._threads.ids[threads]
         if in_grid:
             loose |= (apart >= 1 << BLOCK_BITS) & (times >= self.grid_met)
-        loose &= apart != 0
-        if np.count_nonzero(loose):
-            loose &= (apart >= WARP) | (times >= self.warp_met[threads])
+        loose &= apart.astype(bool)
+        if has_any(loose):
+            loose &= (apart >= SMALL[WARP]) | (times >= self.warp_met[threads])
             if self._part_met is not None:
                 met, lanes = self._part_met[:, threads]
                 lane = stamps >> TIME_BITS & WARP - 1
@@ -191,7 +194,8 @@ class Ordering:
     def _set_block_met(self, blocks: Mask) -> None:
         self.epoch += 1
         self.block_met[blocks] = self.now
-        self.all_blocks_met = int(self.block_met.min(where=self._threads.live, initial=self.now))
+        others = self._threads.live & ~blocks
+        self.all_blocks_met = int(self.block_met[others].min()) if has_any(others) else self.now
         self._in_step = self.all_blocks_met == self.now
 
     def _pool(self, members: Indices, leaders: Indices) -> None:

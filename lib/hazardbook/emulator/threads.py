@@ -212,4 +212,6 @@ def for_each(bits: Bits, threads: Indices) -> Any:
     """The value that each of these threads has, whether or not all threads share one."""
     if not bits.ndim:
         return bits.repeat(len(threads))
+    if bits.ndim == 1:
+        return bits if len(threads) == len(bits) else bits[threads]
     return bits if len(threads) == bits.shape[-1] else bits[..., threads]

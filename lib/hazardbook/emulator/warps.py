@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hazardbook.emulator.arithmetic import Bits, reader, source_lanes
+from hazardbook.emulator.arithmetic import SMALL, Bits, reader, source_lanes
 from hazardbook.emulator.events import Waiting, WarpMeeting
 from hazardbook.emulator.executable import Segment
-from hazardbook.emulator.threads import ALL_LANES, WARP, Indices, Mask, ballot
+from hazardbook.emulator.threads import ALL_LANES, WARP, Indices, Mask, ballot, for_each, has_any
 from hazardbook.emulator.violations import Unsupported, Violation, ViolationKind
 from hazardbook.ir.effects import WarpOperation
 from hazardbook.ir.ssa import Node
@@ -22,6 +22,10 @@ FOLDS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximu
 FOLDS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
+def is_a_syncwarp(node: Node) -> bool:
+    return isinstance(node.effect, WarpOperation) and node.effect.kind == "sync"
+
+
 class Warps:
     """The warp operations at which lanes are waiting for the others that their mask names."""
 
@@ -29,6 +33,7 @@ class Warps:
         self._machine, self._threads = machine, machine.threads
         self.waiting: dict[Node, Mask] = {}
         self._incomplete: dict[Segment, Mask] = {}  # see `whole_warps`
+        self._balloted: tuple[Mask, Bits] = None, None
 
     def arrive(self, node: Node, active: Mask) -> None:
         machine = self._machine
@@ -36,14 +41,18 @@ class Warps:
         if not masks.ndim and masks == ALL_LANES and machine.is_everyone(active):
             # The usual case, in which nobody has to wait.
             is_full = machine.live_threads == len(active)
-            self._perform({node: active}, active, masks if is_full else ballot(active))
-        elif not self.waiting and not np.count_nonzero(
-            active & (masks != (here := ballot(active)))
-        ):
+            self._perform({node: active}, active, masks if is_full else self._lanes(active))
+        elif not self.waiting and not has_any(active & (masks != (here := self._lanes(active)))):
             self._perform({node: active}, active, here)  # each mask names just those who came
         else:
             self.waiting[node] = self.waiting[node] | active if node in self.waiting else active
             self._meet(node.effect)
+
+    def _lanes(self, active: Mask) -> Bits:
+        """Its ballot. A group most often comes to several shuffles in a row."""
+        if active is not self._balloted[0]:
+            self._balloted = active, ballot(active)
+        return self._balloted[1]
 
     def whole_warps(self, segment: Segment, active: Mask) -> Mask:
         """Those who can run a segment with a matrix instruction. The rest wait for their lanes."""
@@ -65,48 +74,49 @@ class Warps:
         here, live = ballot(present), ballot(self._threads.live)
         if masks.ndim:
             here &= _lanes_with_the_same(masks)
-        if not (going := present & (masks & live & ~here == 0)).any():
+        if not has_any(going := present & (masks & live & ~here == 0)):
             return
         for node, at in list(waiting.items()):
-            if (rest := at & ~going).any():
+            if has_any(rest := at & ~going):
                 self.waiting[node] = rest
                 waiting[node] = at & going
             else:
                 del self.waiting[node]
-        waiting = {node: at for node, at in waiting.items() if at.any()}
+        waiting = {node: at for node, at in waiting.items() if has_any(at)}
         self._perform(waiting, going, masks & here)
 
     def _perform(self, waiting: Waiting, going: Mask, members: Bits) -> None:
         """`members` has, for each of the threads that go on, the lanes that it has met."""
         machine, operation = self._machine, next(iter(waiting)).effect
         assert isinstance(operation, WarpOperation)
-        result, meeting = None, WarpMeeting(waiting)
+        result = sources = missing = None
         is_used = any(map(machine.executable.computes, waiting))
         if operation.kind == "sync":
             self._synchronise(going, members)
         elif operation.kind == "shuffle":
-            meeting = self._shuffle(waiting, operation.how, going, members)
+            sources, missing = self._shuffle(waiting, operation.how, going, members)
             if is_used:
                 data = self._operand(waiting, 1)
-                result = data[meeting.sources] if data.ndim else data
+                result = data[sources] if data.ndim else data
         elif operation.kind == "elect":
             result = np.bitwise_count((members & -members) - 1).astype(np.int64)
         elif is_used:
-            data = np.broadcast_to(self._operand(waiting, 1), len(going))
+            data = for_each(self._operand(waiting, 1), self._threads.all)
             result = _collective(next(iter(waiting)), operation, data, members)
         if operation.kind != "sync":
             machine.ordering.exchange(going, members)
-        machine.observers.warp_met(meeting)
+        machine.observers.warp_met(WarpMeeting(waiting, sources, missing))
         for node, at in waiting.items():
             machine.resume(node, at, result)
 
     def _operand(self, waiting: Waiting, n: int) -> Bits:
         """For each lane, operand `n` of the instruction that it is at."""
-        (node, _), *others = waiting.items()
-        bits = self._machine.registers[node.operands[n]]
-        for node, active in others:
+        bits: Bits = None
+        for node, active in waiting.items():
             theirs = self._machine.registers[node.operands[n]]
-            if theirs.ndim or bits.ndim or theirs != bits:
+            if bits is None:
+                bits = theirs
+            elif theirs.ndim or bits.ndim or theirs != bits:
                 bits = np.where(active, theirs, bits)
         return bits
 
@@ -115,7 +125,7 @@ class Warps:
         if not masks.ndim and masks == ALL_LANES:
             return masks
         for node, active in waiting.items():
-            if (omitted := active & (masks >> self._threads.lane & 1 == 0)).any():
+            if has_any(omitted := active & (masks >> self._threads.lane & 1 == 0)):
                 mask = f"{np.broadcast_to(masks, len(active))[omitted.argmax()]:#x}"
                 thread = self._threads.first(omitted)
                 self._machine.report(
@@ -126,20 +136,23 @@ class Warps:
 
     def _synchronise(self, going: Mask, members: Bits) -> None:
         ordering, whole = self._machine.ordering, going & (members == ballot(self._threads.live))
-        if whole.any():
+        if has_any(whole):
             ordering.meet_as_warps(ballot(whole) != 0)
         if len(others := (going & ~whole).nonzero()[0]):
             ordering.meet_as_lanes(others, members[others])
 
-    def _shuffle(self, waiting: Waiting, how: str, going: Mask, members: Bits) -> WarpMeeting:
+    def _shuffle(
+        self, waiting: Waiting, how: str, going: Mask, members: Bits
+    ) -> tuple[Indices, Mask | None]:
+        """The thread that each one reads from, and those whose source takes no part, if any."""
         lane, clamp = self._operand(waiting, 2), self._operand(waiting, 3)
         if lane.ndim or clamp.ndim:
             lanes, sources = _sources(how, self._threads.count, lane, clamp)
         else:
             lanes, sources = _fixed_sources(how, self._threads.count, lane, clamp)
-        return WarpMeeting(
-            waiting, sources, going & (members >> lanes & 1 == 0) if members.ndim else None
-        )
+        if members.ndim and has_any(missing := going & (members >> lanes & SMALL[1] == SMALL[0])):
+            return sources, missing
+        return sources, None
 
     def absentees(self, everyone: Waiting) -> Iterator[Violation]:
         """Once no thread can go on: the lanes that each warp operation waits for in vain."""
@@ -173,7 +186,7 @@ def _first_lane(thread_id: int, lanes: int) -> int:
 
 
 def _scalar_if_uniform(bits: Bits) -> Bits:
-    return bits[0] if bits.ndim and not np.count_nonzero(bits != bits[0]) else bits
+    return bits[0] if bits.ndim and not has_any(bits != bits[0]) else bits
 
 
 def _sources(how: str, count: int, lane: Bits, clamp: Bits) -> tuple[Indices, Indices]:
@@ -197,8 +210,14 @@ def _collective(node: Node, operation: WarpOperation, data: Bits, members: Bits)
     """The result of a vote, a match or a reduction."""
     if operation.kind == "vote":
         yes = ballot(data != 0) & members
-        answers = {"all": yes == members, "any": yes != 0, "uni": (yes == members) | (yes == 0)}
-        return answers.get(operation.how, yes)
+        match operation.how:
+            case "all":
+                return yes == members
+            case "any":
+                return yes != 0
+            case "uni":
+                return (yes == members) | (yes == 0)
+        return yes
     if node.form.type.kind not in "bsu" or not (
         operation.kind == "match" or operation.how in FOLDS
     ):

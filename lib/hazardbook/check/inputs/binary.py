@@ -39,6 +39,7 @@ ONLY_LTO = (
 )
 # cuobjdump takes and frees large buffers for each module, and fresh pages are most of its time.
 REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 Span = tuple[int, int]  # the start and the end of a part of cuobjdump's output
 
 
@@ -130,7 +131,7 @@ def _cuobjdump(
         done = subprocess.run(
             command,
             cwd=folder,
-            env=REUSE_MEMORY | os.environ,
+            env=REUSE_MEMORY | HUGE_PAGES | os.environ,
             stdout=output,
             stderr=subprocess.PIPE,
         )

@@ -23,7 +23,7 @@ from hazardbook.check.search.taint import (
 )
 from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.memory import Buffer
-from hazardbook.emulator.threads import WARP, Indices, Mask, for_each, grouped
+from hazardbook.emulator.threads import WARP, Indices, Mask, for_each, grouped, has_any
 from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.ssa import Node
 
@@ -68,13 +68,14 @@ class Collisions:
         starts = np.concatenate([each.addresses for each in accesses])
         self.threads = np.concatenate([each.threads for each in accesses])
         which = np.arange(len(accesses)).repeat(counts)
-        spans = np.array([each.node.access.width // unit for each in accesses])[which]
-        entries = np.arange(len(starts)).repeat(spans)
-        cells = starts[entries] // unit + np.arange(len(entries)) - entries.searchsorted(entries)
+        entries, cells = np.arange(len(starts)), starts // unit
+        if max(spans := [each.node.access.width // unit for each in accesses]) > 1:
+            entries = entries.repeat(np.array(spans)[which])
+            cells = cells[entries] + np.arange(len(entries)) - entries.searchsorted(entries)
         order = cells.argsort(kind="stable")
         cells, entries = cells[order], entries[order]
         threads, self.first, self.second = self.threads[entries], order[:0], order[:0]
-        if not ((cells[1:] == cells[:-1]) & (threads[1:] != threads[:-1])).any():
+        if not has_any((cells[1:] == cells[:-1]) & (threads[1:] != threads[:-1])):
             return
         self._starts, self._which, every = starts, which, np.arange(len(cells))
         self.times = np.array([each.time for each in accesses])[which]
@@ -147,11 +148,11 @@ class GlobalMemory:
             taint.address == DATA and not kernel.sharing.is_an_indexed_update(node)
         ):
             return
-        threads = active.nonzero()[0]
+        threads = run.threads_in(active)
         addresses, arrays = for_each(addresses, threads), kernel.sharing.arrays[node]
         if self._sizes:
             arrays = [*self._check_bounds(node, threads, addresses, taint)] or arrays
-        stored = threads * 0
+        stored = np.zeros(len(threads), np.int64)
         if node.op == "store" and node in kernel.needed:
             value = node.operands[-1]
             stored = for_each(run.registers[value], threads) << 64 - 8 * min(node.access.width, 8)

@@ -9,7 +9,7 @@ from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, GRID, UNKNOWN, Tainted
 from hazardbook.emulator.arithmetic import Bits, float_bits, for_arrays
-from hazardbook.emulator.threads import Mask, Threads
+from hazardbook.emulator.threads import Indices, Mask, Threads, has_any
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node
@@ -113,13 +113,13 @@ class TrialInputs:
             return np.int64((1 << (lower - 1).bit_length()) - 1)
         return np.int64(lower + (upper << 32) * _is_two_words(node))
 
-    def load(self, node: Node, address: Bits, active: Mask) -> Tainted:
+    def load(self, node: Node, address: Bits, threads: Indices) -> Tainted:
         """What all threads read alike is a size, such as a row's start. The rest is data."""
         kernel = self._kernel
         if kernel.addresses.space(node) == "local":
             return noise(address, node.rank) & 31, UNKNOWN
-        if address.ndim and (used := address[active])[0] == used[-1] and (used == used[0]).all():
-            address = used[0]
+        if address.ndim and (first := address[threads[0]]) == address[threads[-1]]:
+            address = address if has_any(address[threads] != first) else first
         taint = DATA if address.ndim else ARGUMENTS
         if kernel.is_pointer(node):
             pointer = (noise(address) & LOADED - 1 | LOADED) << REGION_BITS

@@ -1,6 +1,7 @@
 """Shared memory in a made-up launch, where an address or a stored value may be unknown."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 SMALLEST_BOX = 16  # bytes that a tensor copy is sure to move
 
 
-class _BaseAddresses(NamedTuple):
+@dataclass(slots=True)
+class _BaseAddresses:
     """What an address register holds in some threads. Many accesses differ only in an offset."""
 
     register: Bits
@@ -69,7 +71,7 @@ class TaintedMemory(LoadStoreUnit):
         is_known = is_needed or (node.op == "store" and all(isinstance(each, int) for each in data))
         is_supported = node.op in ("load", "store") or atomic_operation(node.form)
         is_computed = is_known and is_supported and effect.width in INTEGERS
-        value_taint = max(map(run.taint, data), default=EXACT) if is_computed else NOT_COMPUTED
+        value_taint = run.taint_of_all(data) if is_computed else NOT_COMPUTED
         self.latest[node] = taint = AccessTaint(run.taint(address), guard_taint, value_taint)
         if effect.rows:
             active = active & (self._threads.lane < effect.rows)
@@ -90,7 +92,7 @@ class TaintedMemory(LoadStoreUnit):
                 self._set_taint(access, taint.value | taint.address | by_way)
                 run.progress += 1
                 continue
-            result_taint |= min(int(self.taints(access).max()), UNKNOWN)
+            result_taint |= min(self._greatest_taint(access), UNKNOWN)
             found.append((access, self.update(access, given) if given else self.load(access)))
             if given:
                 result_taint |= guard_taint | by_way | taint.value
@@ -189,18 +191,16 @@ class TaintedMemory(LoadStoreUnit):
         register, known = self._run.registers[key[0]], self._bases.get(key)
         if known and known.register is register and known.active is active:
             return known
-        threads = active.nonzero()[0]
+        threads = self._run.threads_in(active)
         addresses = for_each(register, threads)
         if node.access.space == "generic":
             in_shared = addresses >> WINDOW_BITS == WINDOWS["shared"] >> WINDOW_BITS
             threads, addresses = threads[in_shared], addresses[in_shared] & 0xFFFFFFFF
-        ends = (
-            (addresses[addresses.argmin()], addresses[addresses.argmax()])
-            if len(threads)
-            else (0, 0)
-        )
-        self._bases[key] = _BaseAddresses(register, active, threads, addresses, *map(int, ends))
-        return self._bases[key]
+        least = most = 0
+        if len(threads):
+            least, most = int(addresses[addresses.argmin()]), int(addresses[addresses.argmax()])
+        known = self._bases[key] = _BaseAddresses(register, active, threads, addresses, least, most)
+        return known
 
     def _went_outside(self, node: Node, threads: Indices, addresses: Indices, width: int) -> None:
         kernel, taint = self._kernel, self.latest[node]
@@ -226,15 +226,23 @@ class TaintedMemory(LoadStoreUnit):
 
     def taints(self, access: MemoryAccess) -> Indices:
         """The taint of what each of its cells holds."""
+        return self._flipped_taints(access) ^ NOT_COMPUTED
+
+    def _greatest_taint(self, access: MemoryAccess) -> int:
+        flipped = self._flipped_taints(access)
+        return int(flipped[flipped.argmin()]) ^ NOT_COMPUTED  # `min` takes five times as long
+
+    def _flipped_taints(self, access: MemoryAccess) -> Indices:
+        """They are kept with their bits flipped, so that new cells are `NOT_COMPUTED`."""
         shadow = self._taints[access.buffer]
-        numbers = shadow.cells(access).numbers
-        return shadow.layer("taint", np.uint8)[numbers] ^ NOT_COMPUTED
+        numbers = shadow.touched(access)
+        return shadow.layer("taint", np.uint8)[numbers]
 
     def _set_taint(self, access: MemoryAccess, taint: int) -> None:
         if taint == NOT_COMPUTED and access.buffer not in self._taints:
             return  # as all of its cells still are
         shadow = self._taints[access.buffer]
-        numbers = shadow.cells(access).numbers
+        numbers = shadow.touched(access)
         shadow.layer("taint", np.uint8)[numbers] = taint ^ NOT_COMPUTED
 
     def _size_of(self, variable: Variable) -> int:

@@ -12,7 +12,7 @@ from hazardbook.check.search.arguments import (
 )
 from hazardbook.check.search.taint import ARGUMENTS, DATA, GRID, AccessTaint, Symptom
 from hazardbook.emulator.memory import Buffer
-from hazardbook.emulator.threads import Indices
+from hazardbook.emulator.threads import Indices, has_any
 from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node, Value
@@ -48,7 +48,7 @@ class Overruns:
     ) -> None:
         width, launch = width or node.access.width, self._run.made_up
         outside = (offsets < 0) | (offsets + width > buffer.size)
-        if not outside.any():
+        if not has_any(outside):
             return
         self.strays.add(node)
         if node in self.found:

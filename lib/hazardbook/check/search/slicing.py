@@ -10,6 +10,7 @@ from hazardbook.check.search.floats import quick_operation
 from hazardbook.check.search.sharing import GlobalSharing
 from hazardbook.emulator.arithmetic import Compute
 from hazardbook.emulator.executable import Executable, Segment
+from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir.addresses import Addresses, Base, fixed_bytes, location
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.effects import (
@@ -113,6 +114,7 @@ class KernelSlice(Executable):
         self._inputs: dict[Node, Hashable] = {}
         self._targets_in: dict[Segment, set[Node]] = {}
         self._in_block: dict[Node, bool] = {}
+        self._branches_before: dict[Block, list[Node]] = {}
 
     @cached_property
     def sharing(self) -> GlobalSharing:
@@ -172,6 +174,13 @@ class KernelSlice(Executable):
         choices = (node.operands[2] for node in self._choices)
         found = {*choices, *(node.guard for node in self.targets)}
         return sorted((n for n in found if isinstance(n, Node)), key=lambda node: node.rank)
+
+    def branches_before(self, block: Block) -> list[Node]:
+        """Those that must go a certain way for a thread to reach it."""
+        if block not in self._branches_before:
+            conditions = self.dominators.conditions(block)
+            self._branches_before[block] = [branch for branch, _ in conditions]
+        return self._branches_before[block]
 
     def is_decided_in_block(self, branch: Node) -> bool:
         """Does its condition come through shared memory, an atomic, a vote or another branch?"""
@@ -393,8 +402,7 @@ def local_indexing(
 def _synchronises(node: Node) -> bool:
     effect = node.effect
     waits = isinstance(effect, CopyGroup) and effect.waits
-    is_a_syncwarp = isinstance(effect, WarpOperation) and effect.kind == "sync"
-    return waits or is_a_syncwarp or node.op in ("barrier", "phase")
+    return waits or is_a_syncwarp(node) or node.op in ("barrier", "phase")
 
 
 def _last_exit(loop: Loop) -> tuple[Block, tuple[Loop, Block]] | None:

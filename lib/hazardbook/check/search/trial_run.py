@@ -35,14 +35,14 @@ from hazardbook.emulator.loads import WINDOW_BITS
 from hazardbook.emulator.machine import Machine
 from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.observers.barrier_rounds import BarrierRounds
-from hazardbook.emulator.observers.conflicts import SYNC
 from hazardbook.emulator.runtime import Device, Runtime
-from hazardbook.emulator.threads import Mask, ballot, for_each
+from hazardbook.emulator.threads import Mask, ballot, for_each, has_any
 from hazardbook.emulator.violations import (
     OverLimit,
     Unsupported,
     Violation,
 )
+from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir import ptx
 from hazardbook.ir.effects import (
     Access,
@@ -94,12 +94,19 @@ class TrialRun(Machine):
     def taint(self, value: Value) -> int:
         return self.taints.get(value, EXACT)
 
+    def taint_of_all(self, values: list[Value]) -> int:
+        taint = EXACT
+        for value in values:
+            taint |= self.taints.get(value, EXACT)
+        return taint
+
     def taint_of_running(self, node: Node) -> int:
         """That of the branches which have let only some threads come to an instruction."""
-        branches = (branch for branch, _ in self.kernel.dominators.conditions(node.block))
-        return max(
-            (self.decided[each] for each in branches if each in self.per_thread), default=EXACT
-        )
+        taint = EXACT
+        for branch in self.kernel.branches_before(node.block):
+            if branch in self.per_thread:
+                taint |= self.decided[branch]
+        return taint
 
     def need_stored_values(self) -> None:
         if not self.kernel.computes_stored_values:
@@ -176,30 +183,31 @@ class TrialRun(Machine):
 
     def _access(self, node: Node, active: Mask) -> Tainted | None:
         address, taint = self.registers[node.operands[0]], self.taint(node.operands[0])
-        if (
-            node.guard is not None
-            and not (active := np.logical_and(active, self.registers[node.guard])).any()
-        ):
-            return None
+        if node.guard is not None:
+            active = np.logical_and(active, self.registers[node.guard])
+            if not has_any(active):
+                return None
         is_needed = node in self.kernel.needed and node.op not in ("store", "copy")
         if node in self.kernel.shared and (
             node.access.space == "shared"
             or taint == UNKNOWN
-            or (active & (address >> WINDOW_BITS == WINDOWS["shared"] >> WINDOW_BITS)).any()
+            or has_any(active & (address >> WINDOW_BITS == WINDOWS["shared"] >> WINDOW_BITS))
         ):
             found = self.memory.run(node, active, self.taint(node.guard or 0))
             return found or (self._unknown(node) if is_needed else None)
+        if node.offset:
+            address = address + node.offset
         if node in self.kernel.watched:
-            self.global_memory.access(node, active, address + node.offset)
+            self.global_memory.access(node, active, address)
         elif variable := self.kernel.local.get(node):
-            self._check_local(node, variable, active, address + node.offset)
+            self._check_local(node, variable, active, address)
         if not is_needed:
             return None
         if node.op == "load":
-            bits, own = self.inputs.load(node, address + node.offset, active)
+            bits, own = self.inputs.load(node, address, self.threads_in(active))
         elif node.op == "atomic":
             amount = self.registers[node.operands[1]]
-            bits, own = self.inputs.atomic(node, address + node.offset, amount, active)
+            bits, own = self.inputs.atomic(node, address, amount, active)
         else:
             return self._unknown(node)
         return bits, own | taint
@@ -207,28 +215,28 @@ class TrialRun(Machine):
     def _check_local(self, node: Node, variable: Variable, active: Mask, address: Bits) -> None:
         taint = AccessTaint(self.taint(node.operands[0]), self.taint(node.guard or 0))
         self.overruns.has_data_as_index |= taint.address == DATA
-        threads, buffer = active.nonzero()[0], Buffer("local", 0, variable.size, None, variable)
+        threads, buffer = self.threads_in(active), Buffer("local", 0, variable.size, None, variable)
         self.overruns.check(
             node, buffer, threads, for_each(address, threads).astype(np.int32), taint
         )
 
     def _wait_at(self, node: Node, active: Mask) -> None:
         self.steps += ACCESS_COST
-        if node.op == "warp" and node.effect != SYNC:
+        if node.op == "warp" and not is_a_syncwarp(node):
             self.global_memory.shuffled = self.ordering.now
         else:
             self.global_memory.settle()
-        first, second = (*map(self.taint, node.operands[:2]), EXACT)[:2]
         if node.op == "barrier":
-            if UNKNOWN in (first, second):
+            if UNKNOWN in map(self.taint, node.operands[:2]):
                 raise Unsupported("a barrier's id or count is not known")
             if self._count(active) < self.made_up.threads:
                 self._note_a_split(node)
         if node.op == "phase":
-            if second == UNKNOWN:
+            if self.taint(node.operands[1]) == UNKNOWN:
                 raise Unsupported("the phase that it waits for is not known")
             self.need_mbarrier(node.operands[0])
-        if node.op == "warp" and first == UNKNOWN:  # take the mask to name those who come
+        if node.op == "warp" and self.taint(node.operands[0]) == UNKNOWN:
+            # Take the mask to name those who come.
             assert isinstance(node.operands[0], Node)
             self.registers.merge(node.operands[0], ballot(active), active)
         super()._wait_at(node, active)
@@ -247,8 +255,8 @@ class TrialRun(Machine):
     def resume(self, node: Node, active: Mask, result: Bits | None = None) -> None:
         if result is not None and node.op != "phase":
             given = node.operands[2:] if isinstance(node.effect, Barrier) else node.operands[:3]
-            kept = () if self.is_everyone(active) else (node,)
-            self.taints[node] = max(map(self.taint, (*given, *kept)))
+            taint = EXACT if self.is_everyone(active) else self.taint(node)
+            self.taints[node] = taint | self.taint_of_all(given)
         super().resume(node, active, result)
 
     def _branch(self, branch: Node, active: Mask) -> list[tuple[Block, Mask]]:

@@ -6,10 +6,19 @@ it in the file for its kind, and give it a case in `tests/emulator/oracle`.
 """
 
 from hazardbook.emulator.arithmetic.atomics import atomic_operation
-from hazardbook.emulator.arithmetic.bits import Bits, Compute, choose, float_bits, for_arrays, reader
+from hazardbook.emulator.arithmetic.bits import (
+    SMALL,
+    Bits,
+    Compute,
+    choose,
+    float_bits,
+    for_arrays,
+    reader,
+)
 from hazardbook.emulator.arithmetic.dispatch import WINDOWS, operation, source_lanes
 
 __all__ = [
+    "SMALL",
     "WINDOWS",
     "Bits",
     "Compute",

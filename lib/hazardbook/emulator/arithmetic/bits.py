@@ -40,6 +40,9 @@ def for_arrays(number: int) -> Any:
     return np.array(number, np.int64)
 
 
+SMALL = [*map(for_arrays, range(65))]  # such as the amounts of shifts
+
+
 def with_constant(operation: Compute, number: int) -> Compute:
     """The operation with this second operand, in the form that is quickest for its first."""
     array = for_arrays(number)

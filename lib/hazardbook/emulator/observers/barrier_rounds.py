@@ -31,7 +31,7 @@ class BarrierRounds(Observer):
         self._last = {key: last for key, last in self._last.items() if key[1] not in reused}
 
     def barrier_opened(self, opening: BarrierOpening) -> None:
-        if not (self._last or opening.counts.any()):
+        if not (self._last or np.count_nonzero(opening.counts)):
             return
         threads = self.machine.threads
         arrived = np.logical_or.reduce(list(opening.arrivals.values()))

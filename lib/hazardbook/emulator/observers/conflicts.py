@@ -8,12 +8,10 @@ from hazardbook.emulator.events import MemoryAccess, Observer, WarpMeeting
 from hazardbook.emulator.observers.idioms import Idioms
 from hazardbook.emulator.observers.shadows import Cells
 from hazardbook.emulator.ordering import BLOCK_SCOPES, LATEST_TIME, TIME_BITS
-from hazardbook.emulator.threads import BLOCK_BITS, MOST_THREADS, WARP, Indices, Mask
+from hazardbook.emulator.threads import BLOCK_BITS, MOST_THREADS, WARP, Indices, Mask, has_any
 from hazardbook.emulator.violations import Violation, ViolationKind
-from hazardbook.ir.effects import WarpOperation
+from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir.ssa import Node
-
-SYNC = WarpOperation("sync")
 
 
 class Conflicts(Observer):
@@ -43,7 +41,7 @@ class Conflicts(Observer):
 
     def warp_met(self, meeting: WarpMeeting) -> None:
         for node, active in meeting.waiting.items():
-            if node.effect != SYNC:
+            if not is_a_syncwarp(node):
                 self._converged[active] = self.machine.ordering.now
 
     def launch_ended(self) -> None:
@@ -66,7 +64,7 @@ class Conflicts(Observer):
         differs: Mask | None = None,
     ) -> None:
         """`differs` is given where the earlier stamps are those of this same store."""
-        if not np.count_nonzero(unordered):
+        if not has_any(unordered):
             return
         ranks, later = self._ranks[stamps & LATEST_TIME], cells.access.node
         for rank in dict.fromkeys(

@@ -69,7 +69,7 @@ class Idioms:
         uses = self._uses_of(read.node)
         if uses.tests_a_flag:
             shadow = self._flags[read.buffer]
-            numbers = shadow.cells(read).numbers
+            numbers = shadow.touched(read)
             shadow.layer("tested", bool)[numbers] = True
         if uses.decides:
             self._tests[read.buffer].add(read, self._machine.threads.ids[read.threads])
@@ -78,7 +78,7 @@ class Idioms:
         """Have all of its words been tested so far?"""
         if access.buffer not in self._flags:
             return False
-        numbers = (shadow := self._flags[access.buffer]).cells(access).numbers
+        numbers = (shadow := self._flags[access.buffer]).touched(access)
         return bool(shadow.layer("tested", bool)[numbers].all())
 
     def is_flag(self, buffer: Buffer, offset: int) -> bool:

@@ -14,7 +14,7 @@ from hazardbook.emulator.memory import Buffer
 from hazardbook.emulator.observers.conflicts import Conflicts
 from hazardbook.emulator.observers.shadows import Accessors, Cells, Shadow
 from hazardbook.emulator.ordering import BLOCK_SCOPES
-from hazardbook.emulator.threads import ALL_LANES, Indices
+from hazardbook.emulator.threads import ALL_LANES, Indices, has_any
 from hazardbook.emulator.violations import ViolationKind
 from hazardbook.ir.effects import Access, Barrier, Fence, WarpOperation
 from hazardbook.ir.ssa import Node
@@ -81,11 +81,10 @@ class RaceDetector(Observer):
         # Atomics that are not atomic for each other's blocks race even within one instruction.
         if conflicts_with_itself := manner.writes and manner.stays_in_block:
             self._add(history, manner, access)
-        rivals = [
-            accessors
-            for other, accessors in history.others.items()
-            if accessors.latest >= horizon and _may_conflict(other, manner)
-        ]
+        rivals = []
+        for other, accessors in history.others.items():
+            if accessors.latest >= horizon and _may_conflict(other, manner):
+                rivals.append(accessors)
         is_store = manner == OVERWRITTEN
         if rivals or is_store or history.last_store >= horizon:
             cells = history.shadow.cells(access)
@@ -145,7 +144,7 @@ class RaceDetector(Observer):
         stamps = self._stamp(history, cells)
         winners = history.shadow.layer("stores")[cells.numbers]
         lost = winners != stamps  # where threads of this one instruction share a cell
-        if np.count_nonzero(lost):
+        if has_any(lost):
             stored = cells.access.stored
             differs = (
                 lost if stored is None else _differs_from_last(cells.numbers, cells.each(stored))
@@ -162,7 +161,7 @@ class RaceDetector(Observer):
     def _keep_overwritten(
         self, history: _History, cells: Cells, stamps: Indices, lost: Indices
     ) -> None:
-        if lost.any():
+        if has_any(lost):
             self._accessors(history, OVERWRITTEN).keep(
                 cells.numbers[lost], cells.threads[lost], stamps[lost]
             )

@@ -1,16 +1,19 @@
 """Shadow memory: what an observer remembers about each cell of a buffer."""
 
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from hazardbook.emulator.arithmetic import SMALL
 from hazardbook.emulator.clocks import NOTHING
 from hazardbook.emulator.events import MemoryAccess
 from hazardbook.emulator.memory import Buffer, zeros
 from hazardbook.emulator.observers.access_log import AccessLog
 from hazardbook.emulator.ordering import LATEST_TIME, Ordering
-from hazardbook.emulator.threads import Indices, Mask
+from hazardbook.emulator.threads import Indices, Mask, has_any
 
 WIDEST_CELL = 16  # bytes
 HUGE, PIECE = 2**28, 64  # bytes
@@ -19,7 +22,8 @@ ACCESS_OVERHEAD = 64  # keeping an access takes as much memory as this many of i
 REVERSED_IDS = (1 << 63) - 1 ^ LATEST_TIME
 
 
-class Cells(NamedTuple):
+@dataclass(slots=True)
+class Cells:
     """An access as the cells that it touches. A wide access has several entries for a thread."""
 
     access: MemoryAccess
@@ -53,7 +57,7 @@ class Shadow:
     def numbers(self, offsets: Indices) -> Indices:
         """The cell that holds each of these bytes."""
         if self._pieces is None:
-            return offsets >> self.shift
+            return offsets >> SMALL[self.shift]
         pieces, which = np.unique(offsets // PIECE, return_inverse=True)
         places = np.array([self._pieces.setdefault(p, len(self._pieces)) for p in pieces.tolist()])
         if len(self._pieces) * PIECE > self._size:
@@ -68,17 +72,23 @@ class Shadow:
             self._layers[name][:-1].reshape(-1, self._pitch >> self.shift)[copies] = 0
 
     def cells(self, access: MemoryAccess) -> Cells:
+        numbers, threads = self._entries(access)
+        return Cells(access, numbers, threads)
+
+    def touched(self, access: MemoryAccess) -> Indices:
+        """The numbers of its cells."""
+        return self._entries(access)[0]
+
+    def _entries(self, access: MemoryAccess) -> tuple[Indices, Indices]:
         if access.width != 1 << self.shift:
             self.fit(access.width)
         if self._pieces is not None or self.shift not in access.cells:
             numbers, threads = self.numbers(access.offsets), access.threads
             if (span := access.width >> self.shift) > 1:
-                numbers, threads = (
-                    (numbers[:, None] + np.arange(span)).ravel(),
-                    threads.repeat(span),
-                )
+                numbers = numbers.repeat(span) + _parts(span, len(threads))
+                threads = threads.repeat(span)
             access.cells[self.shift] = numbers, threads
-        return Cells(access, *access.cells[self.shift])
+        return access.cells[self.shift]
 
     def fit(self, width: int) -> None:
         if (finer := self.shift - (width & -width).bit_length() + 1) > 0:
@@ -87,6 +97,12 @@ class Shadow:
                 used, new = (old != 0).nonzero()[0], self.layer(name, old.dtype)
                 for part in range(1 << finer):
                     new.put((used << finer) + part, old[used], mode="clip")
+
+
+@lru_cache(maxsize=16)
+def _parts(span: int, elements: int) -> Indices:
+    """Each cell's place in its element. NumPy is slow to broadcast over such short rows."""
+    return np.tile(np.arange(span), elements)
 
 
 class Shadows(dict[Buffer, Shadow]):
@@ -130,11 +146,10 @@ class Accessors:
         self.fold()
         if self._latest_folded < self._ordering.horizon(self._in_grid):
             return []
-        highest, lowest = (self._shadow.layer(name)[cells.numbers] for name in self._names)
-        if not np.count_nonzero(highest):
+        if not np.count_nonzero(highest := self._shadow.layer(self._names[0])[cells.numbers]):
             return []
-        lowest ^= REVERSED_IDS
-        outer = [highest, lowest] if np.count_nonzero(highest != lowest) else [highest]
+        lowest = self._shadow.layer(self._names[1])[cells.numbers] ^ REVERSED_IDS
+        outer = [highest, lowest] if has_any(highest != lowest) else [highest]
         if self.log and (asking := self._ordered_by_clocks(cells, outer)).any():
             return [*outer, self.log.unordered(cells, asking)]
         return outer

@@ -12,7 +12,7 @@ from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.events import MemoryAccess, Observer, WarpMeeting
 from hazardbook.emulator.executable import Segment
 from hazardbook.emulator.observers.shadows import Shadows
-from hazardbook.emulator.threads import BLOCK_BITS, MOST_THREADS, WARP, Indices, Mask
+from hazardbook.emulator.threads import BLOCK_BITS, MOST_THREADS, WARP, Indices, Mask, has_any
 from hazardbook.emulator.violations import Violation, ViolationKind
 from hazardbook.ir.effects import WarpOperation
 from hazardbook.ir.flow import Block
@@ -57,13 +57,13 @@ class UndefinedValues(Observer):
             self._accesses.setdefault(node, []).append(access)
         if space == "shared":
             shadow = self._shadows[access.buffer]
-            numbers = shadow.cells(access).numbers
+            numbers = shadow.touched(access)
             written = shadow.layer("written", bool)
             found = None if node.access.overwrites else written[numbers]
             if found is not None and np.count_nonzero(found) < len(numbers):
                 # A structure's padding is never written, so all of an element must be unwritten.
                 unwritten = ~found.reshape(len(access.threads), -1).any(axis=1)
-                if unwritten.any():
+                if has_any(unwritten):
                     self._read_unwritten(access.part(unwritten))
             if node.access.writes:
                 written[numbers] = True
@@ -95,6 +95,8 @@ class UndefinedValues(Observer):
         return origin._replace(thread=thread, other_thread=thread & -WARP | place)
 
     def warp_met(self, meeting: WarpMeeting) -> None:
+        if not self._marks and meeting.missing is None:
+            return
         marks = None
         for node, active in meeting.waiting.items():
             assert isinstance(node.effect, WarpOperation)
@@ -135,7 +137,7 @@ class UndefinedValues(Observer):
     def _assign(self, node: Node, marks: Indices | None, active: Mask) -> None:
         if marks is not None or node in self._marks:
             merged = np.where(active, 0 if marks is None else marks, self._marks.pop(node, 0))
-            if merged.any():
+            if np.count_nonzero(merged):
                 self._marks[node] = merged
 
     def _through(self, node: Node, active: Mask) -> Indices | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Phase, WarpOperation

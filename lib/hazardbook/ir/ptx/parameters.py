@@ -29,9 +29,7 @@ def piece(variable: str, offset: int) -> str:
     return f"{variable}$at{offset}"
 
 
-def with_matching_pieces(
-    instructions: list[Fields], moves: list[ParameterMove]
-) -> list[Fields]:
+def with_matching_pieces(instructions: list[Fields], moves: list[ParameterMove]) -> list[Fields]:
     """Splits each move that covers several pieces of its variable."""
     cuts: defaultdict[str, set[int]] = defaultdict(set)
     for _, variable, offset, width, _ in moves:

@@ -183,7 +183,8 @@ def parse(text: str) -> Module:
 def without_comments(text: str) -> str:
     # Looking out for strings takes four times as long, and few strings hold a comment's opening.
     pattern = _STRING_OR_COMMENT if re.search(r'"[^"\n]*/[/*]', text) else _COMMENT
-    if pattern is _COMMENT and "/*" not in text:  # as compilers write it: no comment spans lines
+    has_long_comments = "*" in text and "/*" in text  # one character is far quicker to look for
+    if pattern is _COMMENT and not has_long_comments:  # as compilers write it
         return re.sub(r"//[^\n]*", " ", text)
     return pattern.sub(lambda m: m[0] if m[0][0] == '"' else " " + "\n" * m[0].count("\n"), text)
 

@@ -159,8 +159,10 @@ class Machine:
         self.blocks_started += len(free)
         self.idle_rounds = 0
         self.live_threads += len(free) * self.launch.threads_per_block
-        for unit in (self.ordering, self.memory, self.copies, self.mbarriers, self.barriers):
-            unit.start_blocks(started)
+        self.ordering.start_blocks(started)
+        if self.blocks_started > len(free):  # the first blocks find nothing that others have left
+            for unit in (self.memory, self.copies, self.mbarriers, self.barriers):
+                unit.start_blocks(started)
         _add(self._ready, self.executable.segment(self.executable.code.blocks[0]), started)
         return True
 

@@ -145,7 +145,8 @@ class Warps:
         self, waiting: Waiting, how: str, going: Mask, members: Bits
     ) -> tuple[Indices, Mask | None]:
         """The thread that each one reads from, and those whose source takes no part, if any."""
-        lane, clamp = self._operand(waiting, 2), self._operand(waiting, 3)
+        lane = _scalar_if_uniform(self._operand(waiting, 2))
+        clamp = _scalar_if_uniform(self._operand(waiting, 3))
         if lane.ndim or clamp.ndim:
             lanes, sources = _sources(how, self._threads.count, lane, clamp)
         else:
@@ -186,7 +187,7 @@ def _first_lane(thread_id: int, lanes: int) -> int:
 
 
 def _scalar_if_uniform(bits: Bits) -> Bits:
-    return bits[0] if bits.ndim and not has_any(bits != bits[0]) else bits
+    return bits[0] if bits.ndim and bits[0] == bits[-1] and not has_any(bits != bits[0]) else bits
 
 
 def _sources(how: str, count: int, lane: Bits, clamp: Bits) -> tuple[Indices, Indices]:

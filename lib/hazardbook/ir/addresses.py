@@ -41,6 +41,7 @@ class Addresses:
     def __init__(self, code: Code) -> None:
         self._origins: dict[Value, Origins] = {}
         self._bases: dict[Value, set[Base]] = {}
+        self._spaces: dict[Value, list[str]] = {}
         pending = []
         for node in code.nodes:
             if node.op in ("address", "parameter", "load", "cvta") and (origin := _origin_of(node)):
@@ -64,7 +65,7 @@ class Addresses:
 
     def bases(self, accesses: Iterable[Node]) -> set[Base]:
         """All that the addresses of these accesses may point into."""
-        found = set[Base]()
+        found: set[Base] = set()
         for node in accesses:
             if (bases := self._bases.get(address := node.operands[0])) is None:
                 bases = self._bases[address] = {origin.base for origin in self.origins(address)}
@@ -75,13 +76,18 @@ class Addresses:
         """The state space that the access is to, such as "shared", or else "unknown"."""
         if access.access.space != "generic":
             return access.access.space
-        spaces = {origin.space for origin in self.origins(access.operands[0])}
-        return spaces.pop() if len(spaces) == 1 else "unknown"
+        spaces = self._spaces_of(access.operands[0])
+        return spaces[0] if len(spaces) == 1 else "unknown"
 
     def may_be_shared(self, access: Node) -> bool:
         if access.access.space != "generic":
             return access.access.space == "shared"
-        return any(origin.space == "shared" for origin in self.origins(access.operands[0]))
+        return "shared" in self._spaces_of(access.operands[0])
+
+    def _spaces_of(self, address: Value) -> list[str]:
+        if (spaces := self._spaces.get(address)) is None:
+            spaces = self._spaces[address] = [*{origin.space for origin in self.origins(address)}]
+        return spaces
 
     def _carried(self, node: Node) -> Origins:
         if node.op == "cvta":
@@ -192,5 +198,6 @@ def formula(value: Value, depth: int = 3) -> Hashable:
     """A key that is equal for two values that are computed in the same way."""
     if isinstance(value, int) or not depth or value.effect or value.op in ("phi", "own", "timing"):
         return value
-    operands = tuple(formula(operand, depth - 1) for operand in value.operands)
-    return (value.form, value.offset, operands) if operands else value
+    if not value.operands:
+        return value
+    return value.form, value.offset, tuple([formula(each, depth - 1) for each in value.operands])

@@ -63,7 +63,7 @@ class Loop:
     @cached_property
     def exits(self) -> list[Block]:
         """The blocks of the loop that have a successor outside it, in program order."""
-        leaving = (b for b in self.blocks if any(s not in self.blocks for s in b.successors))
+        leaving = (b for b in self.blocks if not self.blocks.issuperset(b.successors))
         return sorted(leaving, key=lambda block: block.order)
 
     @cached_property

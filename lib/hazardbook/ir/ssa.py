@@ -14,6 +14,7 @@ from hazardbook.ir.flow import Block, Loop
 from hazardbook.ir.instructions import Form, Operand, Place, Program, own_place, position
 
 PHI = Form("phi")
+_order = attrgetter("order")
 
 
 class Node:
@@ -58,8 +59,10 @@ class Node:
     @property
     def shown(self) -> tuple[Place, ...]:
         """The source lines to report. A node that has none takes those of a node near it."""
-        nearby = (node.places for node in (self, *self.users) if node.places)
-        return next(nearby, None) or self.block.places
+        for node in (self, *self.users):
+            if node.places:
+                return node.places
+        return self.block.places
 
     @property
     def where(self) -> str:
@@ -96,7 +99,7 @@ class Code:
 
     def having(self, effect: type) -> list[Node]:
         """The nodes whose effect is of this class."""
-        return [node for node in self.effects if isinstance(node.effect, effect)]
+        return [node for node in self.effects if type(node.effect) is effect]
 
     def close(self) -> None:
         """Breaks the reference cycles, which the garbage collector is far slower to free."""
@@ -222,14 +225,10 @@ class _Renaming:
         block.instructions = []
         for successor in block.successors:
             if successor in self._phis:
-                edge = self._edge_index(block, successor)
+                edge = bisect_left(successor.predecessors, block.order, key=_order)
                 for name, phi in self._phis[successor].items():
                     phi.operands[edge] = current[name]
         return undo
-
-    @staticmethod
-    def _edge_index(block: Block, successor: Block) -> int:
-        return bisect_left(successor.predecessors, block.order, key=lambda b: b.order)
 
 
 def _is_always_kept(node: Node) -> bool:

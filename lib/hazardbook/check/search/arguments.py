@@ -13,12 +13,15 @@ def ingredients(
     values: Iterable[Value | None], through: Callable[[Node], bool] = lambda node: not node.effect
 ) -> set[Node]:
     """The values and all that they are computed from, as far back as the loads."""
-    found, pending = set[Node](), [*values]
+    found: set[Node] = set()
+    pending = [*values]
     for value in pending:  # which grows. This is `reachable`, written out since it is run so often
         if type(value) is Node and value not in found:
             found.add(value)
             if through(value):
-                pending += (*value.operands, value.guard)
+                pending += value.operands
+                if value.guard:
+                    pending.append(value.guard)
     return found
 
 

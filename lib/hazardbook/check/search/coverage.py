@@ -26,13 +26,18 @@ class Coverage:
 
     def __init__(self, kernel: KernelSlice, runs: list[TrialResult]) -> None:
         self._kernel, self._runs = kernel, runs
-        self._visited = {block for run in runs for block in run.blocks}
-        self._edges = {edge for run in runs for edge in run.edges}
+        self._visited = set[Block]().union(*(run.blocks for run in runs))
+        self._edges = set[tuple[Node, Block]]().union(*(run.edges for run in runs))
 
     def _behind(self, targets: Iterable[Node]) -> set[Block]:
         """The blocks that no run came to, and that lead to these instructions."""
-        starts = {node.block for node in targets} - self._visited
-        return reachable(starts, lambda block: set(block.predecessors) - self._visited)
+        found, visited = set[Block](), self._visited
+        pending = [node.block for node in targets]
+        for block in pending:  # which grows
+            if block not in found and block not in visited:
+                found.add(block)
+                pending += block.predecessors
+        return found
 
     def towards(self, targets: Iterable[Node]) -> list[Turn]:
         """The turns by which a run could leave the code that has been run, for these targets."""

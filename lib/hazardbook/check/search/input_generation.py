@@ -10,7 +10,7 @@ from hazardbook.check.search.launches import Change, TrialLaunch
 from hazardbook.check.search.taint import ARGUMENTS, EXACT
 from hazardbook.check.search.trial_result import TrialResult
 from hazardbook.emulator.arithmetic import Bits, float_bits, reader
-from hazardbook.emulator.threads import LARGEST_GRID
+from hazardbook.emulator.threads import LARGEST_GRID, has_any
 from hazardbook.ir.flow import Block, reachable
 from hazardbook.ir.instructions import Type
 from hazardbook.ir.ssa import Node, Value
@@ -71,9 +71,9 @@ class TurnSolver:
         if (bits := now.get(node)) is None:
             return False
         if not isinstance(way, Block):
-            return bool(((bits != 0) == way).any())
+            return has_any((bits != 0) == way)
         sides = bits if node.op == "switch" else np.logical_not(bits)
-        return any((sides == n).any() for n, side in enumerate(node.block.targets) if side is way)
+        return any(has_any(sides == n) for n, side in enumerate(node.block.targets) if side is way)
 
     def _launch_with(self, input: Hashable, read: Node, number: int) -> TrialLaunch | None:
         launch, bits = self._run.launch, read.form.type.bits
@@ -136,7 +136,7 @@ class TurnSolver:
         """That of its two sides, in the first thread."""
         read = reader(Type("s", comparison.form.source.bits))
         sides = (now[v] if v in now else self._run.registers[v] for v in comparison.operands[:2])
-        a, b = (int(np.ravel(read(side.astype(np.int64)))[0]) for side in sides)
+        a, b = (int(read(np.int64(side.item(0)))) for side in sides)
         return a - b
 
 

@@ -11,11 +11,13 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from hazardbook.check.search.slicing import KernelSlice
+from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir.effects import WarpOperation
 from hazardbook.ir.flow import Block, Loop, reachable
 from hazardbook.ir.ssa import Node
 
 ALL_BITS = 64
+INTEGER_KINDS = "b", "s", "u"
 # The low bits of these operations' results depend only on the low bits of their operands.
 KEEP_LOW_BITS = frozenset(
     (
@@ -127,7 +129,7 @@ class _Changes:
             for user in (value := self._pending.pop()).users:
                 self._follow(value, self._repeating[value], user)
         # If a barrier or a __syncwarp may be missed, any two shared accesses may race.
-        if any(n.op == "barrier" or n.effect == WarpOperation("sync") for n in self._targets):
+        if any(n.op == "barrier" or is_a_syncwarp(n) for n in self._targets):
             return self._targets | self._kernel.shared
         return self._targets
 
@@ -167,7 +169,8 @@ def _placing_operands(node: Node) -> list[Node | int]:
 def _repeating_bits(node: Node, operand: Node, bits: int) -> int:
     """How many low bits of a result repeat, if that many of one of its operands do."""
     form, last = node.form, node.operands[-1]
-    if not {form.type.kind, form.source.kind} <= {"b", "s", "u"} or form.mode & {"hi", "sat"}:
+    is_integer = form.type.kind in INTEGER_KINDS and form.source.kind in INTEGER_KINDS
+    if not is_integer or "hi" in form.mode or "sat" in form.mode:
         return 0
     if node.op == "and" and any(isinstance(n, int) and 0 <= n < 1 << bits for n in node.operands):
         return ALL_BITS

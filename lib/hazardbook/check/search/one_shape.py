@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -97,7 +97,9 @@ class ShapeSearch:
         if not (run := self._results.get((launch, kernel.extent))):
             run = self._results[launch, kernel.extent] = run_trial(kernel, launch)
         self.steps += run.steps + TO_START_A_RUN
-        return replace(run, symptoms=dict(run.symptoms))  # to which its neighbours' races are added
+        run = copy(run)
+        run.symptoms = dict(run.symptoms)  # to which its neighbours' races are added
+        return run
 
     @property
     def _unreached(self) -> set[Node]:

@@ -191,7 +191,7 @@ class KernelSlice(Executable):
     def _comes_through_block(self, branch: Node) -> bool:
         """Conditions share most of their ingredients, so those found not to are kept."""
         known, seen = self._in_block, set[Node]()
-        pending: list[Value | None] = [branch]
+        pending: list[Value] = [branch]
         for node in pending:  # which grows
             if type(node) is not Node or node in seen or known.get(node) is False:
                 continue
@@ -201,7 +201,7 @@ class KernelSlice(Executable):
                 return True
             seen.add(node)
             if not node.effect:
-                pending += (*node.operands, node.guard)
+                pending += node.operands
         known |= dict.fromkeys(seen, False)
         return False
 

@@ -19,6 +19,7 @@ Bits = Any
 Compute = Callable[..., Bits]
 WORD = 0xFFFFFFFF
 ZERO, ALL_ONES = np.int64(0), np.int64(-1)
+_INT64, _FLOAT32, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
 TYPE_NAME = re.compile(r"(?:[bsuf]|bf|tf)\d+(?:x2)?|u?e\dm\d(?:x[24])?|pred")
 
 
@@ -68,11 +69,15 @@ def as_single(a: Bits) -> Any:
 
 
 def as_double(a: Bits) -> Any:
-    return a.astype(np.int64, copy=False).view(np.float64)
+    return _as_integer(a).view(np.float64)
 
 
 def as_unsigned(a: Bits) -> Any:
-    return a.astype(np.int64, copy=False).view(np.uint64)
+    return _as_integer(a).view(np.uint64)
+
+
+def _as_integer(a: Bits) -> Bits:
+    return a if a.dtype is _INT64 else a.astype(np.int64)  # far quicker than `copy=False`
 
 
 def ordered_reader(type: Type) -> Compute:
@@ -83,8 +88,9 @@ def ordered_reader(type: Type) -> Compute:
 def float_bits(real: Any, bits: int) -> Bits:
     """A NumPy float as the register of a float of 32 or 64 bits."""
     if bits == 32:
-        return real.astype(np.float32, copy=False).view(np.uint32).astype(np.int64)
-    return real.astype(np.float64, copy=False).view(np.int64)
+        single = real if real.dtype is _FLOAT32 else real.astype(np.float32)
+        return single.view(np.uint32).astype(np.int64)
+    return (real if real.dtype is _FLOAT64 else real.astype(np.float64)).view(np.int64)
 
 
 def choose(a: Bits, b: Bits, first: Bits) -> Bits:

@@ -24,6 +24,8 @@ class Conflicts(Observer):
         self._ranks = np.zeros(256, np.int64)  # of the instruction that ran at each time
         self._reported: set[tuple[ViolationKind, Node, Node]] = set()
         self._converged = np.zeros(self.machine.threads.count, np.int64)
+        # One group most often meets many times in a row, and only its last time is noted there.
+        self._last_to_meet: tuple[Mask, int] = self.machine.threads.exists, 0
 
     @cached_property
     def idioms(self) -> Idioms:
@@ -42,7 +44,13 @@ class Conflicts(Observer):
     def warp_met(self, meeting: WarpMeeting) -> None:
         for node, active in meeting.waiting.items():
             if not is_a_syncwarp(node):
-                self._converged[active] = self.machine.ordering.now
+                if active is not self._last_to_meet[0]:
+                    self._note_last_meeting()
+                self._last_to_meet = active, self.machine.ordering.now
+
+    def _note_last_meeting(self) -> None:
+        active, time = self._last_to_meet
+        self._converged[active] = time
 
     def launch_ended(self) -> None:
         """A volatile word is a flag if any thread has tested it, before the race or after."""
@@ -130,6 +138,7 @@ class Conflicts(Observer):
         elif is_race and time != access.time:
             # A later pass may show the same two instructions racing across warps: another cure.
             self._reported.remove((kind, earlier, later))
+            self._note_last_meeting()
             partners = (cells.threads + others - ids) * bad
             unmet = bad & (
                 np.minimum(self._converged[partners], self._converged[cells.threads]) <= time

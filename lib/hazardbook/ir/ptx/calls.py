@@ -123,7 +123,7 @@ class _Inliner(Lowering):
 
     def _is_parameter(self, name: Operand) -> bool:
         """Is it a call's `.param` variable, and not a register, a number or a kernel's argument?"""
-        if not (isinstance(name, str) and NAME.fullmatch(name)) or self._variable(name):
+        if not isinstance(name, str) or self._variable(name) or not NAME.fullmatch(name):
             return False
         declared = self.declaration(name)
         return declared[0] == "param" if declared else name[0] != "%"

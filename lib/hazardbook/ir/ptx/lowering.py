@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Phase, WarpOperation
 from hazardbook.ir.instructions import (
@@ -30,12 +30,14 @@ from hazardbook.ir.ptx.opcodes import (
 from hazardbook.ir.ptx.syntax import Statement
 
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}(?:\|[^,]+)?|\([^)]*\)|[^,]+")
-_ADDRESS = re.compile(r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)")
+_ADDRESS = re.compile(
+    r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)", re.ASCII
+)
 _ELEMENT = re.compile(r"[^\[\]{}(),|]+")
 _PLAIN_ADDRESS = r"\[(%[\w$]+)(?:\+(-?[1-9]\d{0,19}))?\]"
 _PLAIN_LOAD = re.compile(rf"(%[\w$]+),{_PLAIN_ADDRESS}")
 _PLAIN_STORE = re.compile(rf"{_PLAIN_ADDRESS},(%[\w$]+)")
-_UNUSUAL = re.compile(r"[{|!+]").search
+_UNUSUAL = re.compile(r"[{|!+\t-\r]").search
 _NAMES_A_CLOCK = re.compile("|".join(CLOCKS)).search
 _SINK = re.compile(r"_(\$\w+)?")  # with the suffix of an inlined copy
 ADD, SELECT = Form("add", opcode="add.s64"), Form("selp", opcode="selp.b64")
@@ -113,12 +115,13 @@ def _pick(form: Form) -> Form:
 class Lowering:
     """Collects the instructions for statements. Calls and parameters are left to a subclass."""
 
+    _kinds: ClassVar[dict[str, tuple[Form, str, int]]] = {}  # kept by `_kind_of`
+
     def __init__(self) -> None:
         self.instructions: list[Fields] = []
         self._places: tuple[Place, ...] = ()
         self._line, self._guard = 0, ""
         self._tables: dict[str, list[str]] = {}
-        self._kinds: dict[str, tuple[Form, str, int]] = {}
         self._handlers: dict[str, Callable[[Form, list[str]], None]] = {
             **dict.fromkeys(("load", "store", "atomic", "matrix"), self._access),
             **dict.fromkeys(("own", "timing", "opaque", "other", "activemask"), self._several),
@@ -148,15 +151,19 @@ class Lowering:
             if kind == "bra":
                 self._jump(guard.replace(" ", ""), text.strip(), "", places, line)
                 continue
-            bare = "" if guard else "".join(text.split())
+            bare = "" if guard else text.lstrip().replace(" ", "")
             is_arithmetic = kind == "arithmetic" or (kind == "move" and not _NAMES_A_CLOCK(bare))
             if is_arithmetic and bare and not _UNUSUAL(bare):
                 operands: list[Any] = bare.split(",")
                 target = operands.pop(0)
-                for n, operand in enumerate(operands):
-                    if operand[:1] != "%":
-                        operands[n] = constant(operand, width)
+                if bare.count(",%") < len(operands):
+                    for n, operand in enumerate(operands):
+                        if operand[:1] != "%":
+                            operands[n] = constant(operand, width)
                 append((form, target, operands, places, line, 0, ""))
+                continue
+            if kind == "trap" and not guard:
+                append((form, "", [], places, line, 0, ""))
                 continue
             if kind == "load" and (found := _PLAIN_LOAD.fullmatch(bare)):
                 target, base, offset = found.groups("0")
@@ -179,6 +186,8 @@ class Lowering:
         if isinstance(access := form.effect, Access):
             is_plain = access.width and access.space != "param" and form.mode.isdisjoint(VECTORS)
             kind = form.op if is_plain else ""
+        elif form.op == "trap":
+            kind = "trap"
         elif form.op not in self._handlers and "cc" not in form.mode:
             kind = {"bra": "bra", "mov": "move", "cvt": "move"}.get(form.op, "arithmetic")
         self._kinds[opcode] = form, kind, float_width(form)

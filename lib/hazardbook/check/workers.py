@@ -5,6 +5,7 @@ multiprocessing has of starting a process run the caller's script again.
 """
 
 import gc
+import os
 import pickle
 import signal
 import traceback
@@ -27,6 +28,9 @@ from hazardbook.ir import ptx, sass
 
 WORTH_A_PROCESS = 2**18  # bytes of code
 PARSED = ".parsed"  # the suffix of the file that holds a large module of PTX, once it is parsed
+# A worker's heap keeps some room, in huge pages, so that each kernel need not fault its memory in.
+HEAP = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432"
+CALLS_BETWEEN_COLLECTIONS = 64  # of all garbage. That of each call is collected at once
 LONGEST_IDLE = 600  # seconds; a worker whose parent was killed ends after this
 
 
@@ -156,7 +160,7 @@ class WorkerPool:
             self._workers,
             timeout=LONGEST_IDLE,
             initializer=_start_worker,
-            env={"OPENBLAS_NUM_THREADS": "1"},
+            env={"OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": os.getenv("GLIBC_TUNABLES", HEAP)},
         )
         future = Future[list[Any]]()
         try:
@@ -195,5 +199,6 @@ def _run_batch(function: Callable[..., Any], batch: list[Arguments]) -> list[Any
     for call in batch:
         results.append(_attempt(function, call))
         gc.collect(0)  # the youngest objects are those of the last call
-    gc.collect()
+    if gc.get_count()[1] >= CALLS_BETWEEN_COLLECTIONS:
+        gc.collect()
     return results

@@ -86,6 +86,7 @@ class _Inliner(Lowering):
         self._variables |= kernel.variables
         self._bodies: dict[str, Body] = {}
         self._templates: dict[Function, list[str]] = {}
+        self._addressed: dict[Function, list[FormalParameter]] = {}
         self._stack = [_Activation(kernel, Body(kernel), "")]
         self._moves: list[ParameterMove] = []
         self._handlers |= {"call": self._call, "ret": self._return}
@@ -240,6 +241,7 @@ class _Inliner(Lowering):
         if callee.name not in self._bodies:
             self._bodies[callee.name] = Body(callee)
             self._variables |= callee.variables
+            self._addressed[callee] = _whose_address_is_taken(callee, self._bodies[callee.name])
             self._templates[callee] = self._with_marked_names(callee, self._bodies[callee.name])
         activation = _Activation(callee, self._bodies[callee.name], suffix)
         inputs = list(zip(callee.signature, arguments, strict=False))
@@ -252,7 +254,7 @@ class _Inliner(Lowering):
             else formal.name + suffix
             for formal, actual in inputs + outputs
         }
-        addressed = _whose_address_is_taken(activation)
+        addressed = self._addressed[callee]
         copies = {p.name: _in_memory(p, f"{p.name}{suffix}$copy", "local") for p in addressed}
         self._variables |= {copy.name: copy for copy in copies.values()}
 
@@ -333,9 +335,8 @@ def _scalar_width(parameter: FormalParameter) -> int:
     return max(n for n in (1, 2, 4, 8) if n <= max(parameter.size, 1))
 
 
-def _whose_address_is_taken(activation: _Activation) -> list[FormalParameter]:
+def _whose_address_is_taken(function: Function, body: Body) -> list[FormalParameter]:
     """PTX keeps such a parameter of a device function in local memory."""
-    function, body, _ = activation
     uses = " ".join(s[1] for s in body.statements if not s[0].startswith(USES_BY_VALUE))
     formals = function.signature + function.results
     named = [p for p in formals if p.space == "param" and p.name in uses]

@@ -13,8 +13,8 @@ from hazardbook.ir.ptx.literals import constant, type_named
 _DECLARATOR = (
     r"\s*+((?:\.attribute\([^)\n]*\)\s*|\.\w++\s*|\d+\s+)+)([\w$%]+)\s*((?:\[\d{0,18}\])*)"
 )
-_VARIABLE = re.compile(rf"\.(shared|const|global|local)\s{_DECLARATOR}(\s*=)?")
-_PARAMETER = re.compile(rf"\.(param|reg)\b{_DECLARATOR}")
+_VARIABLE = re.compile(rf"\.(shared|const|global|local)\s{_DECLARATOR}(\s*=)?", re.ASCII)
+_PARAMETER = re.compile(rf"\.(param|reg)\b{_DECLARATOR}", re.ASCII)
 # Such as x, generic(x)+8, or 0xFF00(generic(x)+8) for the second byte of that address.
 _ADDRESS = re.compile(
     r"(?:0[xX][fF]{2}((?:00)*)\()?(generic\()?([A-Za-z_$%][\w$]*)\)?(?:\+?(-?\d{1,18}))?\)?"

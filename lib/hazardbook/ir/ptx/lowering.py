@@ -34,9 +34,9 @@ _ADDRESS = re.compile(
     r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)", re.ASCII
 )
 _ELEMENT = re.compile(r"[^\[\]{}(),|]+")
-_PLAIN_ADDRESS = r"\[(%[\w$]+)(?:\+(-?[1-9]\d{0,19}))?\]"
-_PLAIN_LOAD = re.compile(rf"(%[\w$]+),{_PLAIN_ADDRESS}")
-_PLAIN_STORE = re.compile(rf"{_PLAIN_ADDRESS},(%[\w$]+)")
+_PLAIN_ADDRESS = r"\[((?!WARP_SZ)[%A-Za-z_][\w$]*)(?:\+(-?[1-9]\d{0,19}))?\]"
+_PLAIN_LOAD = re.compile(rf"(%[\w$]+),{_PLAIN_ADDRESS}", re.ASCII)
+_PLAIN_STORE = re.compile(rf"{_PLAIN_ADDRESS},(%[\w$]+)", re.ASCII)
 _UNUSUAL = re.compile(r"[{|!+\t-\r]").search
 _NAMES_A_CLOCK = re.compile("|".join(CLOCKS)).search
 _SINK = re.compile(r"_(\$\w+)?")  # with the suffix of an inlined copy
@@ -69,7 +69,7 @@ def split(operands: str) -> list[str]:
 
 def elements(operand: str) -> list[str]:
     """The names and numbers in an operand such as `{a, b}` or `p|q`."""
-    return _ELEMENT.findall(operand)
+    return [operand] if operand[1:].isalnum() and operand[0] == "%" else _ELEMENT.findall(operand)
 
 
 def address(operand: str) -> tuple[Operand, int]:
@@ -142,16 +142,16 @@ class Lowering:
 
     def lower(self, statements: Iterable[Statement]) -> None:
         """Most statements are one instruction with plain operands, and take a short cut here."""
-        append = self.instructions.append
+        append, kinds = self.instructions.append, self._kinds
         for opcode, text, guard, places, line in statements:
             if opcode == "label":
                 append((LABEL, "", [text], places, line, 0, ""))
                 continue
-            form, kind, width = self._kinds.get(opcode) or self._kind_of(opcode)
+            form, kind, width = kinds.get(opcode) or self._kind_of(opcode)
             if kind == "bra":
                 self._jump(guard.replace(" ", ""), text.strip(), "", places, line)
                 continue
-            bare = "" if guard else text.lstrip().replace(" ", "")
+            bare = "" if guard else text.replace(" ", "")
             is_arithmetic = kind == "arithmetic" or (kind == "move" and not _NAMES_A_CLOCK(bare))
             if is_arithmetic and bare and not _UNUSUAL(bare):
                 operands: list[Any] = bare.split(",")

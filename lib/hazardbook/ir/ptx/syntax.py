@@ -33,7 +33,7 @@ _FILE = re.compile(r'\.file\s+(\d+)\s+"([^"\n]*)"')
 _STATEMENT = re.compile(
     r"(\s*+(?:(?:(?:mov|cvta)\.[^;]*+;\s*+){1,8}+(?=trap\b)|))"
     r"(?:([\w$%]++\s*+:(?!:)|[{}]|\.loc\b[^\n]*+)"
-    r"|(?:@\s*+(!?\s*+[\w$%]++)\s++|)([a-z.][\w.:]*+)([^;]*+);|(\S[^;]*+))",
+    r"|(?:@\s*+(!?\s*+[\w$%]++)\s++|)([a-z.][\w.:]*+)[ \t]*+([^;]*+);|(\S[^;]*+))",
     re.ASCII,
 )
 _GENERATED = re.compile(r"(_Z[\w$]+|\$str[\w$]*|__unnamed_\d+)", re.ASCII)
@@ -258,7 +258,7 @@ class Body:
                 for name in _declared_names(opcode, operands):
                     scope.names.add(name)
                     unique = f"{name}${scope.number}" if scope.parent else name
-                    self._declarations[unique] = opcode + operands
+                    self._declarations[unique] = f"{opcode} {operands}"
             elif mark == "{":
                 scope = _Scope(number, scope, set())
             elif mark == "}":

@@ -29,7 +29,10 @@ from hazardbook.ir import ptx, sass
 WORTH_A_PROCESS = 2**18  # bytes of code
 PARSED = ".parsed"  # the suffix of the file that holds a large module of PTX, once it is parsed
 # A worker's heap keeps some room, in huge pages, so that each kernel need not fault its memory in.
-HEAP = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432"
+HEAP = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("hugetlb=1", "top_pad=0x2000000", "trim_threshold=0x4000000")
+)
 CALLS_BETWEEN_COLLECTIONS = 64  # of all garbage. That of each call is collected at once
 LONGEST_IDLE = 600  # seconds; a worker whose parent was killed ends after this
 

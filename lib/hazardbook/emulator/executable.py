@@ -86,7 +86,7 @@ class Executable:
         """The segment that the block starts with."""
         if not (first := self._segments.get(block)):
             nodes, end = block.nodes, len(block.nodes)
-            for wait in reversed([*filter(self.may_wait, block.effects)]):
+            for wait in filter(self.may_wait, reversed(block.effects)):
                 start = wait.rank - nodes[0].rank + 1
                 first, end = self._segment(block, nodes[start:end], start, first), start
             first = self._segments[block] = self._segment(block, nodes[:end], 0, first)

@@ -4,16 +4,17 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from hazardbook.ir.effects import Variable
-from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Code, Node, Value, slice_of
 
 MOST_ORIGINS = 16
 DEEPEST_SUM = 6
+POINTER_TYPES = ("u", 64), ("b", 64), ("s", 64)
 EVERY = slice(None)
 # The operands through which each operation carries a pointer.
 CARRIES = dict.fromkeys(("phi", "cvt", "cvta", "add", "and", "or", "xor", "mapa"), EVERY)
 CARRIES |= {"sub": slice(1), "mad": slice(2, 3), "selp": slice(2)}
 CARRIES |= {"part": slice(1), "pack": slice(1, 2)}  # a split pointer is traced by its upper half
+INTRODUCE = frozenset(("address", "parameter", "load", "cvta"))  # those that can give a new one
 # The operations that give every thread and iteration the same address.
 FIXED = ("address", "parameter", "cvta", "add", "part", "pack")
 LINEAR = frozenset(("cvta", "cvt", "part", "pack", "neg", "add", "sub", "mul", "mad", "shl"))
@@ -44,7 +45,7 @@ class Addresses:
         self._spaces: dict[Value, list[str]] = {}
         pending = []
         for node in code.nodes:
-            if node.op in ("address", "parameter", "load", "cvta") and (origin := _origin_of(node)):
+            if node.op in INTRODUCE and (origin := _origin_of(node)):
                 self._origins[node] = frozenset([origin])
                 pending += node.users
         pending.reverse()
@@ -113,7 +114,7 @@ def _origin_of(node: Node) -> Origin | None:
         return Origin(node.effect.space, node.effect, True)
     if node.op == "cvta":  # says the space, even of a pointer whose origin was lost
         return Origin(space, node, True) if (space := _space_of(node)) != "global" else None
-    if node.form.type.bits != 64 or node.form.type.kind not in "bsu":
+    if node.form.type not in POINTER_TYPES:
         return None
     if node.op == "parameter":
         return Origin("global", (node.operands[0], node.offset), False)
@@ -152,8 +153,14 @@ def fixed_bytes(access: Node) -> range | None:
 
 
 def _is_fixed(address: Node) -> bool:
-    made_of = reachable([address], lambda node: node.inputs if node.op in FIXED else ())
-    return all(node.op in FIXED for node in made_of)
+    pending, seen = [address], set()
+    while pending:
+        if (node := pending.pop()).op not in FIXED:
+            return False
+        if node not in seen:
+            seen.add(node)
+            pending += node.inputs
+    return True
 
 
 def summed(*parts: tuple[Value, int]) -> LinearSum:

@@ -51,7 +51,7 @@ class TrialInputs:
         self.has_made_up_a_size = False
 
     def given(self, node: Node) -> Tainted | None:
-        """An argument, a special register, or the address of a variable that is not shared."""
+        """A special register, or the address of a variable that is not shared."""
         name, _, axis = node.op.partition(".")
         match name:
             case "undefined":
@@ -66,10 +66,11 @@ class TrialInputs:
             case "address":
                 assert isinstance(node.effect, Variable)
                 return np.int64(self._kernel.ordinal(node.effect) << REGION_BITS), EXACT
-            case "parameter":
-                return self._known(node) or self._made_up_parameter(node)
         value = self._threads.special_register(node.op)
         return None if value is None else (value, EXACT)
+
+    def parameter(self, node: Node) -> Tainted:
+        return self._known(node) or self._made_up_parameter(node)
 
     def _known(self, node: Node) -> Tainted | None:
         arguments = self._launch.known.arguments
@@ -97,7 +98,7 @@ class TrialInputs:
         if self._changed and (own := self._changed.get(self._kernel.input_of(node))) is not None:
             return own
         if is_float(node):
-            return float_bits(np.float64(times / 2), bits)
+            return _half_of(times, bits)
         self.has_made_up_a_size = True
         if bits <= 8:
             return np.int64(launch.switches)
@@ -158,6 +159,11 @@ class TrialInputs:
         start = self._counters.get(counter, 0)
         self._counters[counter] = start + int(amounts.sum())
         return start + amounts.cumsum() - amounts, ARGUMENTS if active.sum() == 1 else DATA
+
+
+@cache
+def _half_of(number: int, bits: int) -> Bits:
+    return float_bits(np.float64(number / 2), bits)
 
 
 @cache

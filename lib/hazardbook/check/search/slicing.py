@@ -101,7 +101,6 @@ class KernelSlice(Executable):
         self.has_guards = any(node.guard is not None for node in self.shared)
         relaxes = any(is_relaxed(node.effect) for node in code.effects)
         self.has_signals = relaxes or any(map(self.can_signal, self.stores))
-        self._pointers = addresses.bases(code.accesses)
         # The blocks whose branch is the last way out of a loop, with the loop and where that leads.
         self.last_exits = dict(filter(None, map(_last_exit, reversed(code.loops))))
         self._variables_of: dict[Loop, list[Node]] = {}
@@ -115,6 +114,10 @@ class KernelSlice(Executable):
         self._targets_in: dict[Segment, set[Node]] = {}
         self._in_block: dict[Node, bool] = {}
         self._branches_before: dict[Block, list[Node]] = {}
+
+    @cached_property
+    def _pointers(self) -> set[Base]:
+        return self.addresses.bases(self.code.accesses)
 
     @cached_property
     def sharing(self) -> GlobalSharing:
@@ -139,7 +142,8 @@ class KernelSlice(Executable):
                     "ctaid.x"
                 }
             self.neighbours = [n for n in range(3) if f"ctaid.{'xyz'[n]}" in used]
-        self.aim_at(in_block | self.watched | self.local.keys())
+        if targets := in_block | self.watched | self.local.keys():  # without any, nothing is run
+            self.aim_at(targets)
 
     @property
     def extent(self) -> object:
@@ -343,8 +347,12 @@ class KernelSlice(Executable):
         """The comparisons in which an argument, or a value from global memory, has a part."""
         if self._bounds_checks is None:
             own = self.needed - self.shared
-            given = (node for node in own if node.op in ("parameter", "load", "atomic"))
-            computed = reachable(given, lambda node: self.needed.intersection(node.users))
+            pending = [node for node in own if node.op in ("parameter", "load", "atomic")]
+            computed = set[Node]()
+            for node in pending:  # which grows
+                if node in self.needed and node not in computed:
+                    computed.add(node)
+                    pending += node.users
             self._bounds_checks = {node for node in computed if node.op == "setp"}
         return self._bounds_checks
 

@@ -149,6 +149,8 @@ class TrialRun(Machine):
         self.steps += ACCESS_COST
         if isinstance(node.effect, Access):
             return self._access(node, active)
+        if node.op == "parameter":
+            return self.inputs.parameter(node)
         match node.effect:
             case Variable(space="shared"):
                 return self._perform(node, active), EXACT

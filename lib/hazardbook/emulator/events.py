@@ -119,7 +119,8 @@ class Observers(Observer):
         by_event: dict[str, list[Callable[..., None]]] = {}
         for observer in observers:
             observer.machine = machine
-            for event in _events_heard_by(type(observer)):
+            kind: type = type(observer)
+            for event in _events_heard_by(kind):
                 by_event.setdefault(event, []).append(getattr(observer, event))
         for event, listeners in by_event.items():
             setattr(self, event, _all_of(listeners) if listeners[1:] else listeners[0])

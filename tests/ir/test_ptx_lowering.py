@@ -183,3 +183,7 @@ def test_check_takes_a_sync_of_the_grid_for_a_barrier(synchronises):
 def test_what_cannot_be_translated_is_refused_by_name(body, reason):
     with pytest.raises(NotUnderstood, match=reason):
         program(body)
+
+
+def test_no_statement_is_lost_from_a_scope_that_seems_never_to_close():
+    assert nodes("{ st.shared.b32 [tile], a; nanosleep.u32 a };", "store")

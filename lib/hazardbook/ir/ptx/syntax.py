@@ -274,6 +274,7 @@ class Body:
                 held.append((("label", label, "", places, line), scope))
             if "\n" in operands:
                 line += operands.count("\n")
+        yield from _renamed(held)  # if a closing brace was taken for part of an operand
 
     def _places(self, loc: str) -> tuple[Place, ...]:
         """The source line of a `.loc` directive, and those that it was inlined at."""

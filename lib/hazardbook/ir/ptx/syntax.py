@@ -88,10 +88,10 @@ class Function:
         return variables_in(self.text)
 
     def unnumbered(self) -> str:
-        """Its text, without its own name or the numbers that the module gave it."""
-        text = self.text.replace(f"{self.name}_param_", "$param_")
+        """Its text, with # for its own name and for the numbers that the module gave it."""
+        text = self.text.replace(f"{self.name}_param_", "#param.")
         for pattern in _NUMBERED:
-            text = text.replace(found[0], "$") if (found := pattern.search(text)) else text
+            text = text.replace(found[0], "#") if (found := pattern.search(text)) else text
         if self.files:
             text = _LINE_INFORMATION.sub(lambda m: self.files.get(int(m[1] or -1), ""), text)
         return text

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hazardbook.emulator.arithmetic import Bits
@@ -116,20 +115,18 @@ class Observers(Observer):
     """Passes each event on to those of several observers that listen to it."""
 
     def __init__(self, machine: "Machine", observers: Sequence[Observer]) -> None:
-        by_event: dict[str, list[Callable[..., None]]] = {}
         for observer in observers:
             observer.machine = machine
-            kind: type = type(observer)
-            for event in _events_heard_by(kind):
-                by_event.setdefault(event, []).append(getattr(observer, event))
-        for event, listeners in by_event.items():
-            setattr(self, event, _all_of(listeners) if listeners[1:] else listeners[0])
+        for event in _EVENTS:
+            silence = getattr(Observer, event)
+            listeners = [
+                getattr(o, event) for o in observers if getattr(type(o), event) is not silence
+            ]
+            if listeners:
+                setattr(self, event, _all_of(listeners) if listeners[1:] else listeners[0])
 
 
-@lru_cache(maxsize=64)
-def _events_heard_by(kind: type) -> list[str]:
-    events = (name for name in vars(Observer) if not name.startswith("_"))
-    return [event for event in events if getattr(kind, event) is not getattr(Observer, event)]
+_EVENTS = [name for name in vars(Observer) if not name.startswith("_")]
 
 
 def _all_of(listeners: list[Callable[..., None]]) -> Callable[..., None]:

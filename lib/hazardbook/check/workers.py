@@ -5,13 +5,17 @@ multiprocessing has of starting a process run the caller's script again.
 """
 
 import gc
+import os
+import pickle
 import signal
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import BrokenExecutor, Future, as_completed
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple, Self, TypeVar
 
 from hazardbook.check.inputs.source import DeviceCode
@@ -23,6 +27,13 @@ from hazardbook.errors import BadInput, CouldNotCheck
 from hazardbook.ir import ptx, sass
 
 WORTH_A_PROCESS = 2**18  # bytes of code
+PARSED = ".parsed"  # the suffix of the file that holds a large module of PTX, once it is parsed
+# A worker's heap keeps some room, in huge pages, so that each kernel need not fault its memory in.
+HEAP = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("hugetlb=1", "top_pad=0x2000000", "trim_threshold=0x4000000")
+)
+CALLS_BETWEEN_COLLECTIONS = 64  # of all garbage. That of each call is collected at once
 LONGEST_IDLE = 600  # seconds; a worker whose parent was killed ends after this
 
 
@@ -50,7 +61,7 @@ def list_kernels(code: DeviceCode, with_types: bool) -> Listing:
     """The module's kernels. Their parameters' types take time, and few libraries need them."""
     try:
         module, kernels = _parsed(code)
-        return [
+        listed = [
             ListedKernel(
                 readable(k.name), k.name, module.fingerprint(k), types_of(k) if with_types else ()
             )
@@ -58,6 +69,9 @@ def list_kernels(code: DeviceCode, with_types: bool) -> Listing:
         ]
     except BadInput as refusal:
         return refusal
+    if isinstance(module, ptx.Module) and code.size >= WORTH_A_PROCESS:
+        _keep_parsed(code, module)
+    return listed
 
 
 def judge_kernel(
@@ -77,12 +91,22 @@ def judge_kernel(
 
 @lru_cache(maxsize=1)
 def _parsed(code: DeviceCode) -> tuple[ptx.Module | sass.Disassembly, list[Any]]:
-    module = (
-        sass.Disassembly(code.path, code.arch, code.symbols)
-        if code.symbols
-        else ptx.parse(code.path.read_bytes().decode(errors="replace"))
-    )
+    module: ptx.Module | sass.Disassembly
+    if code.symbols:
+        module = sass.Disassembly(code.path, code.arch, code.symbols)
+    elif (kept := code.path.with_suffix(PARSED)).exists():
+        module = pickle.loads(kept.read_bytes())
+    else:
+        module = ptx.parse(code.path.read_bytes().decode(errors="replace"))
     return module, module.kernels
+
+
+def _keep_parsed(code: DeviceCode, module: ptx.Module) -> None:
+    """For whichever process judges its kernels. Loading it takes a tenth as long as parsing."""
+    with suppress(OSError):  # as when the disk is full. It is then parsed again
+        with NamedTemporaryFile(dir=code.path.parent, delete=False) as file:
+            pickle.dump(module, file)
+        Path(file.name).replace(code.path.with_suffix(PARSED))
 
 
 class WorkerPool:
@@ -139,7 +163,7 @@ class WorkerPool:
             self._workers,
             timeout=LONGEST_IDLE,
             initializer=_start_worker,
-            env={"OPENBLAS_NUM_THREADS": "1"},
+            env={"OPENBLAS_NUM_THREADS": "1", "GLIBC_TUNABLES": os.getenv("GLIBC_TUNABLES", HEAP)},
         )
         future = Future[list[Any]]()
         try:
@@ -178,5 +202,6 @@ def _run_batch(function: Callable[..., Any], batch: list[Arguments]) -> list[Any
     for call in batch:
         results.append(_attempt(function, call))
         gc.collect(0)  # the youngest objects are those of the last call
-    gc.collect()
+    if gc.get_count()[1] >= CALLS_BETWEEN_COLLECTIONS:
+        gc.collect()
     return results

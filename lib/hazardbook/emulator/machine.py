@@ -13,13 +13,13 @@ from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.barriers import Barriers
 from hazardbook.emulator.copies import AsyncCopies
 from hazardbook.emulator.events import Observer, Observers
-from hazardbook.emulator.executable import Executable, Segment
+from hazardbook.emulator.executable import Executable, Phis, Segment
 from hazardbook.emulator.loads import LoadStoreUnit
 from hazardbook.emulator.mbarriers import Mbarriers
 from hazardbook.emulator.ordering import Ordering
 from hazardbook.emulator.runtime import Runtime
 from hazardbook.emulator.schedules import Lockstep, Ready, Schedule
-from hazardbook.emulator.threads import Launch, Mask, Threads, ballot
+from hazardbook.emulator.threads import Indices, Launch, Mask, Threads, ballot
 from hazardbook.emulator.violations import (
     KernelFailed,
     Unsupported,
@@ -86,6 +86,7 @@ class Machine:
         self._after: dict[Node, Segment] = {}
         self._passes: dict[Block, int] = {}
         self._counted: tuple[Mask, int] = None, 0
+        self._listed: tuple[Mask, Indices] = None, None
         self._progress_at_last_round = self._rounds = self._hopeless_rounds = 0
         self._is_counting = False  # whether a loop that yielded in this round may end by itself
 
@@ -126,6 +127,12 @@ class Machine:
             self._counted = active, int(np.count_nonzero(active))
         return self._counted[1]
 
+    def threads_in(self, active: Mask) -> Indices:
+        """The same array for as long as the group stays together, so it must not be changed."""
+        if active is not self._listed[0]:
+            self._listed = active, active.nonzero()[0]
+        return self._listed[1]
+
     def resume(self, node: Node, active: Mask, result: Bits | None = None) -> None:
         """Let threads go on from an instruction that they have waited at."""
         if result is not None and self.is_everyone(active):
@@ -152,8 +159,10 @@ class Machine:
         self.blocks_started += len(free)
         self.idle_rounds = 0
         self.live_threads += len(free) * self.launch.threads_per_block
-        for unit in (self.ordering, self.memory, self.copies, self.mbarriers, self.barriers):
-            unit.start_blocks(started)
+        self.ordering.start_blocks(started)
+        if self.blocks_started > len(free):  # the first blocks find nothing that others have left
+            for unit in (self.memory, self.copies, self.mbarriers, self.barriers):
+                unit.start_blocks(started)
         _add(self._ready, self.executable.segment(self.executable.code.blocks[0]), started)
         return True
 
@@ -170,7 +179,9 @@ class Machine:
             self._after[last] = segment.following
             self._wait_at(last, active)
         elif targets := block.successors:
-            ways = self._branch(last, active) if last and targets[1:] else [(targets[0], active)]
+            ways = (
+                self._branch(last, active) if last and len(targets) > 1 else [(targets[0], active)]
+            )
             for target, these in ways:
                 if len(target.predecessors) > 1:
                     self._jump(block, target, these, everyone and these is active)
@@ -255,35 +266,38 @@ class Machine:
             return [(targets[n], active & (index == n)) for n in np.unique(index[active]).tolist()]
         if not choice.ndim:
             return [(targets[not choice], active)]
-        if not (count := np.count_nonzero(taking := np.logical_and(active, choice))):
+        taking = np.logical_and(active, choice)
+        if 1 not in (as_bytes := taking.tobytes()):  # which are far quicker to search and compare
             return [(targets[1], active)]
-        if count == self._count(active):
+        if as_bytes == active.tobytes():
             return [(targets[0], active)]
         return [(targets[0], taking), (targets[1], active ^ taking)]
 
     def _jump(self, source: Block, target: Block, active: Mask, everyone: bool) -> None:
-        registers, executable = self.registers, self.executable
-        phis = executable.computed_phis(source, target)
-        values = {phi: registers[value] for phi, value in phis} if phis else {}
+        phis, groups = self.executable.computed_phis(source, target), self._ready
         if target.order > source.order:
             self._passes.pop(target, None)
-            yields = False
-        else:
-            yields = self._should_yield(target, values, active)
-        for phi, value in values.items():
-            if everyone:
-                registers[phi] = value
-            else:
-                registers.merge(phi, value, active)
+        elif self._should_yield(target, phis, active):
+            self.has_polled, groups = True, self._polling
+        if phis:
+            self._assign(phis, active, everyone)
         self.observers.jumped(source, target, active)
-        self.has_polled |= yields
-        _add(self._polling if yields else self._ready, executable.segment(target), active)
+        _add(groups, self.executable.segment(target), active)
 
-    def _should_yield(self, header: Block, values: dict[Node, Bits], active: Mask) -> bool:
+    def _assign(self, phis: Phis, active: Mask, everyone: bool) -> None:
+        registers = self.registers
+        values = [(phi, registers[value]) for phi, value in phis]  # they take them all at once
+        if everyone:
+            registers.update(values)
+        else:
+            for phi, bits in values:
+                registers.merge(phi, bits, active)
+
+    def _should_yield(self, header: Block, phis: Phis, active: Mask) -> bool:
         """Should threads that are about to go round a loop again let the others run first?"""
         loop = self.executable.loop_state(header)
         passes = self._passes[header] = self._passes.get(header, 0) + 1
-        if not any(self._changes(loop.variables, values, active)):
+        if not any(self._changes(loop.variables, dict(phis), active)):
             # The next pass repeats this one, unless memory changes or time passes. A wait for the
             # clock that has only just begun is given all the rounds.
             self._is_counting |= loop.reads_the_time and passes == 1
@@ -293,9 +307,9 @@ class Machine:
         self._is_counting |= yields
         return yields
 
-    def _changes(self, phis: list[Node], values: dict[Node, Bits], active: Mask) -> Iterator[bool]:
+    def _changes(self, phis: list[Node], values: dict[Node, Value], active: Mask) -> Iterator[bool]:
         for phi in phis:
-            differs = values[phi] != self.registers[phi]
+            differs = self.registers[values[phi]] != self.registers[phi]
             yield bool((differs & active).any() if differs.ndim else differs)
 
     def _unblock(self) -> bool:

@@ -4,16 +4,17 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from hazardbook.ir.effects import Variable
-from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Code, Node, Value, slice_of
 
 MOST_ORIGINS = 16
 DEEPEST_SUM = 6
+POINTER_TYPES = ("u", 64), ("b", 64), ("s", 64)
 EVERY = slice(None)
 # The operands through which each operation carries a pointer.
 CARRIES = dict.fromkeys(("phi", "cvt", "cvta", "add", "and", "or", "xor", "mapa"), EVERY)
 CARRIES |= {"sub": slice(1), "mad": slice(2, 3), "selp": slice(2)}
 CARRIES |= {"part": slice(1), "pack": slice(1, 2)}  # a split pointer is traced by its upper half
+INTRODUCE = frozenset(("address", "parameter", "load", "cvta"))  # those that can give a new one
 # The operations that give every thread and iteration the same address.
 FIXED = ("address", "parameter", "cvta", "add", "part", "pack")
 LINEAR = frozenset(("cvta", "cvt", "part", "pack", "neg", "add", "sub", "mul", "mad", "shl"))
@@ -41,9 +42,10 @@ class Addresses:
     def __init__(self, code: Code) -> None:
         self._origins: dict[Value, Origins] = {}
         self._bases: dict[Value, set[Base]] = {}
+        self._spaces: dict[Value, list[str]] = {}
         pending = []
         for node in code.nodes:
-            if node.op in ("address", "parameter", "load", "cvta") and (origin := _origin_of(node)):
+            if node.op in INTRODUCE and (origin := _origin_of(node)):
                 self._origins[node] = frozenset([origin])
                 pending += node.users
         pending.reverse()
@@ -64,7 +66,7 @@ class Addresses:
 
     def bases(self, accesses: Iterable[Node]) -> set[Base]:
         """All that the addresses of these accesses may point into."""
-        found = set[Base]()
+        found: set[Base] = set()
         for node in accesses:
             if (bases := self._bases.get(address := node.operands[0])) is None:
                 bases = self._bases[address] = {origin.base for origin in self.origins(address)}
@@ -75,13 +77,18 @@ class Addresses:
         """The state space that the access is to, such as "shared", or else "unknown"."""
         if access.access.space != "generic":
             return access.access.space
-        spaces = {origin.space for origin in self.origins(access.operands[0])}
-        return spaces.pop() if len(spaces) == 1 else "unknown"
+        spaces = self._spaces_of(access.operands[0])
+        return spaces[0] if len(spaces) == 1 else "unknown"
 
     def may_be_shared(self, access: Node) -> bool:
         if access.access.space != "generic":
             return access.access.space == "shared"
-        return any(origin.space == "shared" for origin in self.origins(access.operands[0]))
+        return "shared" in self._spaces_of(access.operands[0])
+
+    def _spaces_of(self, address: Value) -> list[str]:
+        if (spaces := self._spaces.get(address)) is None:
+            spaces = self._spaces[address] = [*{origin.space for origin in self.origins(address)}]
+        return spaces
 
     def _carried(self, node: Node) -> Origins:
         if node.op == "cvta":
@@ -107,7 +114,7 @@ def _origin_of(node: Node) -> Origin | None:
         return Origin(node.effect.space, node.effect, True)
     if node.op == "cvta":  # says the space, even of a pointer whose origin was lost
         return Origin(space, node, True) if (space := _space_of(node)) != "global" else None
-    if node.form.type.bits != 64 or node.form.type.kind not in "bsu":
+    if node.form.type not in POINTER_TYPES:
         return None
     if node.op == "parameter":
         return Origin("global", (node.operands[0], node.offset), False)
@@ -146,8 +153,14 @@ def fixed_bytes(access: Node) -> range | None:
 
 
 def _is_fixed(address: Node) -> bool:
-    made_of = reachable([address], lambda node: node.inputs if node.op in FIXED else ())
-    return all(node.op in FIXED for node in made_of)
+    pending, seen = [address], set()
+    while pending:
+        if (node := pending.pop()).op not in FIXED:
+            return False
+        if node not in seen:
+            seen.add(node)
+            pending += node.inputs
+    return True
 
 
 def summed(*parts: tuple[Value, int]) -> LinearSum:
@@ -192,5 +205,6 @@ def formula(value: Value, depth: int = 3) -> Hashable:
     """A key that is equal for two values that are computed in the same way."""
     if isinstance(value, int) or not depth or value.effect or value.op in ("phi", "own", "timing"):
         return value
-    operands = tuple(formula(operand, depth - 1) for operand in value.operands)
-    return (value.form, value.offset, operands) if operands else value
+    if not value.operands:
+        return value
+    return value.form, value.offset, tuple([formula(each, depth - 1) for each in value.operands])

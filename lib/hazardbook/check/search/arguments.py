@@ -13,12 +13,15 @@ def ingredients(
     values: Iterable[Value | None], through: Callable[[Node], bool] = lambda node: not node.effect
 ) -> set[Node]:
     """The values and all that they are computed from, as far back as the loads."""
-    found, pending = set[Node](), [*values]
+    found: set[Node] = set()
+    pending = [*values]
     for value in pending:  # which grows. This is `reachable`, written out since it is run so often
         if type(value) is Node and value not in found:
             found.add(value)
             if through(value):
-                pending += (*value.operands, value.guard)
+                pending += value.operands
+                if value.guard:
+                    pending.append(value.guard)
     return found
 
 
@@ -47,7 +50,8 @@ def unmasked(access: Node) -> set[Node]:
 
 def is_carried(node: Node) -> bool:
     """Is it a value that one pass of a loop hands to the next?"""
-    return node.op == "phi" and any(loop.header is node.block for loop in node.block.loops)
+    # A loop's header is the only kind of block that a back edge leads to.
+    return node.op == "phi" and node.block.predecessors[-1].order >= node.block.order
 
 
 def placed_apart(one: Node, other: Node) -> bool:

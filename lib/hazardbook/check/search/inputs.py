@@ -8,8 +8,8 @@ import numpy as np
 from hazardbook.check.search.launches import TrialLaunch
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.taint import ARGUMENTS, DATA, EXACT, GRID, UNKNOWN, Tainted
-from hazardbook.emulator.arithmetic import Bits, float_bits
-from hazardbook.emulator.threads import Mask, Threads
+from hazardbook.emulator.arithmetic import Bits, float_bits, for_arrays
+from hazardbook.emulator.threads import Indices, Mask, Threads, has_any
 from hazardbook.ir.effects import Variable
 from hazardbook.ir.flow import reachable
 from hazardbook.ir.ssa import Node
@@ -19,16 +19,20 @@ from hazardbook.ir.ssa import Node
 REGION_BITS, KNOWN_BUFFERS, LOADED = 40, 0x1000, 0x2000
 DISTINCT = 32  # the number of values that integers have in a launch that keeps them apart
 STRIDE = 4099  # times as large as the sizes are its strides, which may have to exceed a product
-_MIXER = np.int64(0x5851F42D4C957F2D)
+_SEED = np.int64(0x2545F491)
+_FOR_SCALARS = 0x5851F42D4C957F2D, 29, 33, 0x7FFFFFFF
+_FOR_ARRAYS = tuple(map(for_arrays, _FOR_SCALARS))
 
 
 def noise(*numbers: Bits) -> Bits:
     """31 bits that seem unrelated to the numbers, but are the same for the same."""
-    mixed = np.int64(0x2545F491)
+    mixed = _SEED
     for number in numbers:
-        mixed = (mixed ^ number) * _MIXER
-        mixed ^= mixed >> 29
-    return (mixed * _MIXER >> 33) & 0x7FFFFFFF
+        mixed = mixed ^ number
+        mixer, fold, shift, mask = _FOR_ARRAYS if mixed.ndim else _FOR_SCALARS
+        mixed *= mixer
+        mixed ^= mixed >> fold
+    return (mixed * mixer >> shift) & mask
 
 
 def made_up_float(random: Bits, bits: int, limit: int = 2) -> Bits:
@@ -47,7 +51,7 @@ class TrialInputs:
         self.has_made_up_a_size = False
 
     def given(self, node: Node) -> Tainted | None:
-        """An argument, a special register, or the address of a variable that is not shared."""
+        """A special register, or the address of a variable that is not shared."""
         name, _, axis = node.op.partition(".")
         match name:
             case "undefined":
@@ -62,10 +66,11 @@ class TrialInputs:
             case "address":
                 assert isinstance(node.effect, Variable)
                 return np.int64(self._kernel.ordinal(node.effect) << REGION_BITS), EXACT
-            case "parameter":
-                return self._known(node) or self._made_up_parameter(node)
         value = self._threads.special_register(node.op)
         return None if value is None else (value, EXACT)
+
+    def parameter(self, node: Node) -> Tainted:
+        return self._known(node) or self._made_up_parameter(node)
 
     def _known(self, node: Node) -> Tainted | None:
         arguments = self._launch.known.arguments
@@ -93,7 +98,7 @@ class TrialInputs:
         if self._changed and (own := self._changed.get(self._kernel.input_of(node))) is not None:
             return own
         if is_float(node):
-            return float_bits(np.float64(times / 2), bits)
+            return _half_of(times, bits)
         self.has_made_up_a_size = True
         if bits <= 8:
             return np.int64(launch.switches)
@@ -109,13 +114,13 @@ class TrialInputs:
             return np.int64((1 << (lower - 1).bit_length()) - 1)
         return np.int64(lower + (upper << 32) * _is_two_words(node))
 
-    def load(self, node: Node, address: Bits, active: Mask) -> Tainted:
+    def load(self, node: Node, address: Bits, threads: Indices) -> Tainted:
         """What all threads read alike is a size, such as a row's start. The rest is data."""
         kernel = self._kernel
         if kernel.addresses.space(node) == "local":
             return noise(address, node.rank) & 31, UNKNOWN
-        if address.ndim and (used := address[active])[0] == used[-1] and (used == used[0]).all():
-            address = used[0]
+        if address.ndim and (first := address[threads[0]]) == address[threads[-1]]:
+            address = address if has_any(address[threads] != first) else first
         taint = DATA if address.ndim else ARGUMENTS
         if kernel.is_pointer(node):
             pointer = (noise(address) & LOADED - 1 | LOADED) << REGION_BITS
@@ -154,6 +159,11 @@ class TrialInputs:
         start = self._counters.get(counter, 0)
         self._counters[counter] = start + int(amounts.sum())
         return start + amounts.cumsum() - amounts, ARGUMENTS if active.sum() == 1 else DATA
+
+
+@cache
+def _half_of(number: int, bits: int) -> Bits:
+    return float_bits(np.float64(number / 2), bits)
 
 
 @cache

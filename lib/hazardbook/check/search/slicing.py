@@ -10,6 +10,7 @@ from hazardbook.check.search.floats import quick_operation
 from hazardbook.check.search.sharing import GlobalSharing
 from hazardbook.emulator.arithmetic import Compute
 from hazardbook.emulator.executable import Executable, Segment
+from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir.addresses import Addresses, Base, fixed_bytes, location
 from hazardbook.ir.dominators import DominatorTree
 from hazardbook.ir.effects import (
@@ -32,6 +33,7 @@ MADE_UP = frozenset(("own", "timing", "unknown", "matrix", "parameter"))
 # search, so a kernel with line information gets this many times the budget for further runs.
 FOR_SOURCE = 4
 FOR_RESIZING = 400_000  # steps, which only such a kernel gets, and only if it needs them
+WAITING = ("barrier", "warp", "phase")  # one block does not wait at the call that joins a grid
 PI_TABLE = "__cudart_i2opi"
 FEW_ACCESSES = 64  # of which every pair can be compared
 RINGS = ("and", "rem", "xor")  # the operations that keep an index within a range
@@ -99,7 +101,6 @@ class KernelSlice(Executable):
         self.has_guards = any(node.guard is not None for node in self.shared)
         relaxes = any(is_relaxed(node.effect) for node in code.effects)
         self.has_signals = relaxes or any(map(self.can_signal, self.stores))
-        self._pointers = addresses.bases(code.accesses)
         # The blocks whose branch is the last way out of a loop, with the loop and where that leads.
         self.last_exits = dict(filter(None, map(_last_exit, reversed(code.loops))))
         self._variables_of: dict[Loop, list[Node]] = {}
@@ -112,6 +113,11 @@ class KernelSlice(Executable):
         self._inputs: dict[Node, Hashable] = {}
         self._targets_in: dict[Segment, set[Node]] = {}
         self._in_block: dict[Node, bool] = {}
+        self._branches_before: dict[Block, list[Node]] = {}
+
+    @cached_property
+    def _pointers(self) -> set[Base]:
+        return self.addresses.bases(self.code.accesses)
 
     @cached_property
     def sharing(self) -> GlobalSharing:
@@ -136,7 +142,8 @@ class KernelSlice(Executable):
                     "ctaid.x"
                 }
             self.neighbours = [n for n in range(3) if f"ctaid.{'xyz'[n]}" in used]
-        self.aim_at(in_block | self.watched | self.local.keys())
+        if targets := in_block | self.watched | self.local.keys():  # without any, nothing is run
+            self.aim_at(targets)
 
     @property
     def extent(self) -> object:
@@ -172,16 +179,35 @@ class KernelSlice(Executable):
         found = {*choices, *(node.guard for node in self.targets)}
         return sorted((n for n in found if isinstance(n, Node)), key=lambda node: node.rank)
 
+    def branches_before(self, block: Block) -> list[Node]:
+        """Those that must go a certain way for a thread to reach it."""
+        if block not in self._branches_before:
+            conditions = self.dominators.conditions(block)
+            self._branches_before[block] = [branch for branch, _ in conditions]
+        return self._branches_before[block]
+
     def is_decided_in_block(self, branch: Node) -> bool:
         """Does its condition come through shared memory, an atomic, a vote or another branch?"""
         if branch not in self._in_block:
-            self._in_block[branch] = any(
-                node in self.shared
-                or node.op in ("atomic", "warp", "barrier")
-                or (node.op == "phi" and not is_carried(node))
-                for node in ingredients([branch])
-            )
+            self._in_block[branch] = self._comes_through_block(branch)
         return self._in_block[branch]
+
+    def _comes_through_block(self, branch: Node) -> bool:
+        """Conditions share most of their ingredients, so those found not to are kept."""
+        known, seen = self._in_block, set[Node]()
+        pending: list[Value] = [branch]
+        for node in pending:  # which grows
+            if type(node) is not Node or node in seen or known.get(node) is False:
+                continue
+            if node in self.shared or node.op in ("atomic", "warp", "barrier"):
+                return True
+            if node.op == "phi" and not is_carried(node):
+                return True
+            seen.add(node)
+            if not node.effect:
+                pending += node.operands
+        known |= dict.fromkeys(seen, False)
+        return False
 
     def is_a_stride(self, input: Node) -> bool:
         """Is it only used to work out addresses in global memory, and not to bound an index?"""
@@ -212,20 +238,19 @@ class KernelSlice(Executable):
     def computes(self, node: Node) -> bool:
         return node in self.needed
 
-    def runs(self, node: Node) -> bool:
-        acts = node.effect and (
-            node in self.shared
-            or node in self.watched
-            or node in self.local
-            or node.op in ("phase", "other")
-        )
-        return bool(acts) or node in self.needed
+    def those_run(self, nodes: list[Node]) -> Iterable[Node]:
+        needed = self.needed
+        return [node for node in nodes if node in needed or (node.effect and self._acts(node))]
+
+    def _acts(self, node: Node) -> bool:
+        is_followed = node in self.shared or node in self.watched or node in self.local
+        return is_followed or node.op in ("phase", "other")
 
     def arithmetic(self, node: Node) -> Compute | None:
         return None if node.op in MADE_UP else quick_operation(node.form, len(node.operands))
 
     def may_wait(self, node: Node) -> bool:
-        return not isinstance(node.effect, ExternalCall) and super().may_wait(node)
+        return node.op in WAITING and super().may_wait(node)
 
     def first_for_a_whole_warp(self, nodes: list[Node]) -> None:
         return None  # the result of a matrix instruction is made up
@@ -322,8 +347,12 @@ class KernelSlice(Executable):
         """The comparisons in which an argument, or a value from global memory, has a part."""
         if self._bounds_checks is None:
             own = self.needed - self.shared
-            given = (node for node in own if node.op in ("parameter", "load", "atomic"))
-            computed = reachable(given, lambda node: self.needed.intersection(node.users))
+            pending = [node for node in own if node.op in ("parameter", "load", "atomic")]
+            computed = set[Node]()
+            for node in pending:  # which grows
+                if node in self.needed and node not in computed:
+                    computed.add(node)
+                    pending += node.users
             self._bounds_checks = {node for node in computed if node.op == "setp"}
         return self._bounds_checks
 
@@ -381,8 +410,7 @@ def local_indexing(
 def _synchronises(node: Node) -> bool:
     effect = node.effect
     waits = isinstance(effect, CopyGroup) and effect.waits
-    is_a_syncwarp = isinstance(effect, WarpOperation) and effect.kind == "sync"
-    return waits or is_a_syncwarp or node.op in ("barrier", "phase")
+    return waits or is_a_syncwarp(node) or node.op in ("barrier", "phase")
 
 
 def _last_exit(loop: Loop) -> tuple[Block, tuple[Loop, Block]] | None:

@@ -1,5 +1,6 @@
 """How the emulator holds a register, and the tools that all its arithmetic shares."""
 
+import operator
 import re
 from collections.abc import Callable
 from functools import cache
@@ -18,6 +19,7 @@ Bits = Any
 Compute = Callable[..., Bits]
 WORD = 0xFFFFFFFF
 ZERO, ALL_ONES = np.int64(0), np.int64(-1)
+_INT64, _FLOAT32, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
 TYPE_NAME = re.compile(r"(?:[bsuf]|bf|tf)\d+(?:x2)?|u?e\dm\d(?:x[24])?|pred")
 
 
@@ -34,15 +36,32 @@ def integer_type(name: str) -> Type | None:
     return Type(found[1], int(found[2])) if found else None
 
 
+def for_arrays(number: int) -> Any:
+    """A constant that NumPy need not convert, which takes as long as an operation on a block."""
+    return np.array(number, np.int64)
+
+
+SMALL = [*map(for_arrays, range(65))]  # such as the amounts of shifts
+
+
+def with_constant(operation: Compute, number: int) -> Compute:
+    """The operation with this second operand, in the form that is quickest for its first."""
+    array = for_arrays(number)
+    return lambda a: operation(a, array if a.ndim else number)
+
+
 @cache
 def reader(type: Type) -> Compute:
     """A function from a register to its value as this type: an extended integer, or a float."""
-    spare, mask = 64 - type.bits, (1 << type.bits) - 1
+    spare = 64 - type.bits
     if type.kind == "f":
         return as_single if type.bits == 32 else as_double
     if spare <= 0:
         return lambda a: a
-    return (lambda a: a << spare >> spare) if type.kind == "s" else (lambda a: a & mask)
+    if type.kind != "s":
+        return with_constant(operator.and_, (1 << type.bits) - 1)
+    shift = for_arrays(spare)
+    return lambda a: a << shift >> shift if a.ndim else a << spare >> spare
 
 
 def as_single(a: Bits) -> Any:
@@ -50,11 +69,15 @@ def as_single(a: Bits) -> Any:
 
 
 def as_double(a: Bits) -> Any:
-    return a.astype(np.int64, copy=False).view(np.float64)
+    return _as_integer(a).view(np.float64)
 
 
 def as_unsigned(a: Bits) -> Any:
-    return a.astype(np.int64, copy=False).view(np.uint64)
+    return _as_integer(a).view(np.uint64)
+
+
+def _as_integer(a: Bits) -> Bits:
+    return a if a.dtype is _INT64 else a.astype(np.int64)  # far quicker than `copy=False`
 
 
 def ordered_reader(type: Type) -> Compute:
@@ -65,8 +88,9 @@ def ordered_reader(type: Type) -> Compute:
 def float_bits(real: Any, bits: int) -> Bits:
     """A NumPy float as the register of a float of 32 or 64 bits."""
     if bits == 32:
-        return real.astype(np.float32, copy=False).view(np.uint32).astype(np.int64)
-    return real.astype(np.float64, copy=False).view(np.int64)
+        single = real if real.dtype is _FLOAT32 else real.astype(np.float32)
+        return single.view(np.uint32).astype(np.int64)
+    return (real if real.dtype is _FLOAT64 else real.astype(np.float64)).view(np.int64)
 
 
 def choose(a: Bits, b: Bits, first: Bits) -> Bits:

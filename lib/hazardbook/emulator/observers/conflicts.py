@@ -8,12 +8,10 @@ from hazardbook.emulator.events import MemoryAccess, Observer, WarpMeeting
 from hazardbook.emulator.observers.idioms import Idioms
 from hazardbook.emulator.observers.shadows import Cells
 from hazardbook.emulator.ordering import BLOCK_SCOPES, LATEST_TIME, TIME_BITS
-from hazardbook.emulator.threads import BLOCK_BITS, MOST_THREADS, WARP, Indices, Mask
+from hazardbook.emulator.threads import BLOCK_BITS, MOST_THREADS, WARP, Indices, Mask, has_any
 from hazardbook.emulator.violations import Violation, ViolationKind
-from hazardbook.ir.effects import WarpOperation
+from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir.ssa import Node
-
-SYNC = WarpOperation("sync")
 
 
 class Conflicts(Observer):
@@ -26,6 +24,8 @@ class Conflicts(Observer):
         self._ranks = np.zeros(256, np.int64)  # of the instruction that ran at each time
         self._reported: set[tuple[ViolationKind, Node, Node]] = set()
         self._converged = np.zeros(self.machine.threads.count, np.int64)
+        # One group most often meets many times in a row, and only its last time is noted there.
+        self._last_to_meet: tuple[Mask, int] = self.machine.threads.exists, 0
 
     @cached_property
     def idioms(self) -> Idioms:
@@ -43,8 +43,14 @@ class Conflicts(Observer):
 
     def warp_met(self, meeting: WarpMeeting) -> None:
         for node, active in meeting.waiting.items():
-            if node.effect != SYNC:
-                self._converged[active] = self.machine.ordering.now
+            if not is_a_syncwarp(node):
+                if active is not self._last_to_meet[0]:
+                    self._note_last_meeting()
+                self._last_to_meet = active, self.machine.ordering.now
+
+    def _note_last_meeting(self) -> None:
+        active, time = self._last_to_meet
+        self._converged[active] = time
 
     def launch_ended(self) -> None:
         """A volatile word is a flag if any thread has tested it, before the race or after."""
@@ -66,7 +72,7 @@ class Conflicts(Observer):
         differs: Mask | None = None,
     ) -> None:
         """`differs` is given where the earlier stamps are those of this same store."""
-        if not np.count_nonzero(unordered):
+        if not has_any(unordered):
             return
         ranks, later = self._ranks[stamps & LATEST_TIME], cells.access.node
         for rank in dict.fromkeys(
@@ -132,6 +138,7 @@ class Conflicts(Observer):
         elif is_race and time != access.time:
             # A later pass may show the same two instructions racing across warps: another cure.
             self._reported.remove((kind, earlier, later))
+            self._note_last_meeting()
             partners = (cells.threads + others - ids) * bad
             unmet = bad & (
                 np.minimum(self._converged[partners], self._converged[cells.threads]) <= time

@@ -8,8 +8,8 @@ from hazardbook.ir.effects import Access, ExternalCall, Variable
 from hazardbook.ir.instructions import (
     DEEPEST_CALL,
     MOST_INSTRUCTIONS,
+    Fields,
     Form,
-    Instruction,
     NotUnderstood,
     Operand,
     ParameterPlace,
@@ -86,12 +86,13 @@ class _Inliner(Lowering):
         self._variables |= kernel.variables
         self._bodies: dict[str, Body] = {}
         self._templates: dict[Function, list[str]] = {}
+        self._addressed: dict[Function, list[FormalParameter]] = {}
         self._stack = [_Activation(kernel, Body(kernel), "")]
         self._moves: list[ParameterMove] = []
         self._handlers |= {"call": self._call, "ret": self._return}
 
-    def lower_kernel(self) -> list[Instruction]:
-        self.lower(self._stack[0].body.statements)
+    def lower_kernel(self) -> list[Fields]:
+        self.lower(self._stack[0].body.read())
         self._keep_to_budget()
         instructions = with_matching_pieces(self.instructions, self._moves)
         # The inliner is in a cycle, and would keep all this until the garbage collector came.
@@ -123,7 +124,7 @@ class _Inliner(Lowering):
 
     def _is_parameter(self, name: Operand) -> bool:
         """Is it a call's `.param` variable, and not a register, a number or a kernel's argument?"""
-        if not (isinstance(name, str) and NAME.fullmatch(name)) or self._variable(name):
+        if not isinstance(name, str) or self._variable(name) or not NAME.fullmatch(name):
             return False
         declared = self.declaration(name)
         return declared[0] == "param" if declared else name[0] != "%"
@@ -171,8 +172,8 @@ class _Inliner(Lowering):
         if self._guard:
             value = self.computed(SELECT, value, self._load(variable, offset, width), self._guard)
         self._moves.append(ParameterMove(len(self.instructions), variable, offset, width, True))
-        step = Instruction(MOVE, piece(variable, offset), [value], self._places, self._line)
-        self.instructions.append(step)
+        target = piece(variable, offset)
+        self.instructions.append((MOVE, target, [value], self._places, self._line, 0, ""))
 
     def _width(self, parameter: str) -> int:
         declared = self.declaration(parameter)
@@ -240,6 +241,7 @@ class _Inliner(Lowering):
         if callee.name not in self._bodies:
             self._bodies[callee.name] = Body(callee)
             self._variables |= callee.variables
+            self._addressed[callee] = _whose_address_is_taken(callee, self._bodies[callee.name])
             self._templates[callee] = self._with_marked_names(callee, self._bodies[callee.name])
         activation = _Activation(callee, self._bodies[callee.name], suffix)
         inputs = list(zip(callee.signature, arguments, strict=False))
@@ -252,7 +254,7 @@ class _Inliner(Lowering):
             else formal.name + suffix
             for formal, actual in inputs + outputs
         }
-        addressed = _whose_address_is_taken(activation)
+        addressed = self._addressed[callee]
         copies = {p.name: _in_memory(p, f"{p.name}{suffix}$copy", "local") for p in addressed}
         self._variables |= {copy.name: copy for copy in copies.values()}
 
@@ -333,9 +335,8 @@ def _scalar_width(parameter: FormalParameter) -> int:
     return max(n for n in (1, 2, 4, 8) if n <= max(parameter.size, 1))
 
 
-def _whose_address_is_taken(activation: _Activation) -> list[FormalParameter]:
+def _whose_address_is_taken(function: Function, body: Body) -> list[FormalParameter]:
     """PTX keeps such a parameter of a device function in local memory."""
-    function, body, _ = activation
     uses = " ".join(s[1] for s in body.statements if not s[0].startswith(USES_BY_VALUE))
     formals = function.signature + function.results
     named = [p for p in formals if p.space == "param" and p.name in uses]

@@ -1,17 +1,17 @@
 """Translating each PTX statement into instructions of the form that `instructions.py` defines."""
 
 import re
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, ClassVar
 
 from hazardbook.ir.effects import Access, Barrier, CopyGroup, Fence, Phase, WarpOperation
 from hazardbook.ir.instructions import (
     CLOCKS,
     PICK,
     SECOND,
+    Fields,
     Form,
-    Instruction,
     NotUnderstood,
     Operand,
     Place,
@@ -30,12 +30,14 @@ from hazardbook.ir.ptx.opcodes import (
 from hazardbook.ir.ptx.syntax import Statement
 
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}(?:\|[^,]+)?|\([^)]*\)|[^,]+")
-_ADDRESS = re.compile(r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)")
+_ADDRESS = re.compile(
+    r"\[?([\w$%]+)(?:\+?(-?(?:0x[0-9a-fA-F]{1,16}|[1-9]\d{0,19}|0)))?(?:\]|,|$)", re.ASCII
+)
 _ELEMENT = re.compile(r"[^\[\]{}(),|]+")
-_PLAIN_ADDRESS = r"\[(%[\w$]+)(?:\+(-?[1-9]\d{0,19}))?\]"
-_PLAIN_LOAD = re.compile(rf"(%[\w$]+),{_PLAIN_ADDRESS}")
-_PLAIN_STORE = re.compile(rf"{_PLAIN_ADDRESS},(%[\w$]+)")
-_UNUSUAL = re.compile(r"[{|!+]").search
+_PLAIN_ADDRESS = r"\[((?!WARP_SZ)[%A-Za-z_][\w$]*)(?:\+(-?[1-9]\d{0,19}))?\]"
+_PLAIN_LOAD = re.compile(rf"(%[\w$]+),{_PLAIN_ADDRESS}", re.ASCII)
+_PLAIN_STORE = re.compile(rf"{_PLAIN_ADDRESS},(%[\w$]+)", re.ASCII)
+_UNUSUAL = re.compile(r"[{|!+\t-\r]").search
 _NAMES_A_CLOCK = re.compile("|".join(CLOCKS)).search
 _SINK = re.compile(r"_(\$\w+)?")  # with the suffix of an inlined copy
 ADD, SELECT = Form("add", opcode="add.s64"), Form("selp", opcode="selp.b64")
@@ -58,8 +60,6 @@ UNGUARDED = (
     "trap",
     "warp",
 )
-# It takes a tuple of all the fields. Calling the class would run a Python function each time.
-_new_instruction = partial(tuple.__new__, Instruction)
 
 
 def split(operands: str) -> list[str]:
@@ -69,7 +69,7 @@ def split(operands: str) -> list[str]:
 
 def elements(operand: str) -> list[str]:
     """The names and numbers in an operand such as `{a, b}` or `p|q`."""
-    return _ELEMENT.findall(operand)
+    return [operand] if operand[1:].isalnum() and operand[0] == "%" else _ELEMENT.findall(operand)
 
 
 def address(operand: str) -> tuple[Operand, int]:
@@ -115,12 +115,13 @@ def _pick(form: Form) -> Form:
 class Lowering:
     """Collects the instructions for statements. Calls and parameters are left to a subclass."""
 
+    _kinds: ClassVar[dict[str, tuple[Form, str, int]]] = {}  # kept by `_kind_of`
+
     def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
+        self.instructions: list[Fields] = []
         self._places: tuple[Place, ...] = ()
         self._line, self._guard = 0, ""
         self._tables: dict[str, list[str]] = {}
-        self._kinds: dict[str, tuple[Form, str, int]] = {}
         self._handlers: dict[str, Callable[[Form, list[str]], None]] = {
             **dict.fromkeys(("load", "store", "atomic", "matrix"), self._access),
             **dict.fromkeys(("own", "timing", "opaque", "other", "activemask"), self._several),
@@ -139,35 +140,39 @@ class Lowering:
         """The space and the type of a register or a call's parameter, in the current function."""
         raise NotImplementedError
 
-    def lower(self, statements: list[Statement]) -> None:
+    def lower(self, statements: Iterable[Statement]) -> None:
         """Most statements are one instruction with plain operands, and take a short cut here."""
-        append, new = self.instructions.append, _new_instruction
+        append, kinds = self.instructions.append, self._kinds
         for opcode, text, guard, places, line in statements:
             if opcode == "label":
-                append(new((LABEL, "", [text], places, line, 0, "")))
+                append((LABEL, "", [text], places, line, 0, ""))
                 continue
-            form, kind, width = self._kinds.get(opcode) or self._kind_of(opcode)
+            form, kind, width = kinds.get(opcode) or self._kind_of(opcode)
             if kind == "bra":
                 self._jump(guard.replace(" ", ""), text.strip(), "", places, line)
                 continue
-            bare = "" if guard else "".join(text.split())
+            bare = "" if guard else text.replace(" ", "")
             is_arithmetic = kind == "arithmetic" or (kind == "move" and not _NAMES_A_CLOCK(bare))
             if is_arithmetic and bare and not _UNUSUAL(bare):
                 operands: list[Any] = bare.split(",")
                 target = operands.pop(0)
-                for n, operand in enumerate(operands):
-                    if operand[:1] != "%":
-                        operands[n] = constant(operand, width)
-                append(new((form, target, operands, places, line, 0, "")))
+                if bare.count(",%") < len(operands):
+                    for n, operand in enumerate(operands):
+                        if operand[:1] != "%":
+                            operands[n] = constant(operand, width)
+                append((form, target, operands, places, line, 0, ""))
+                continue
+            if kind == "trap" and not guard:
+                append((form, "", [], places, line, 0, ""))
                 continue
             if kind == "load" and (found := _PLAIN_LOAD.fullmatch(bare)):
                 target, base, offset = found.groups("0")
-                append(new((form, target, [base], places, line, int(offset), "")))
+                append((form, target, [base], places, line, int(offset), ""))
                 continue
             if kind == "store" and (found := _PLAIN_STORE.fullmatch(bare)):
                 base, offset, value = found.groups("0")
                 if not value.startswith(CLOCKS):
-                    append(new((form, "", [base, value], places, line, int(offset), "")))
+                    append((form, "", [base, value], places, line, int(offset), ""))
                     continue
             self._places, self._line = places, line
             try:
@@ -181,6 +186,8 @@ class Lowering:
         if isinstance(access := form.effect, Access):
             is_plain = access.width and access.space != "param" and form.mode.isdisjoint(VECTORS)
             kind = form.op if is_plain else ""
+        elif form.op == "trap":
+            kind = "trap"
         elif form.op not in self._handlers and "cc" not in form.mode:
             kind = {"bra": "bra", "mov": "move", "cvt": "move"}.get(form.op, "arithmetic")
         self._kinds[opcode] = form, kind, float_width(form)
@@ -190,11 +197,10 @@ class Lowering:
         """Adds an instruction. Where the statement's guard is false, the target keeps its value."""
         guard = self._guard if form.effect else ""
         made = self.fresh() if target and self._guard else target
-        fields = form, made, list(operands), self._places, self._line, offset, guard
-        self.instructions.append(_new_instruction(fields))
+        self.instructions.append((form, made, [*operands], self._places, self._line, offset, guard))
         if made != target:
             choice: list[Operand] = [made, target, self._guard]
-            self.instructions.append(Instruction(SELECT, target, choice, self._places, self._line))
+            self.instructions.append((SELECT, target, choice, self._places, self._line, 0, ""))
 
     def fresh(self) -> str:
         """A new name, for the result of the next instruction."""
@@ -202,8 +208,8 @@ class Lowering:
 
     def computed(self, form: Form, *operands: Operand) -> str:
         """Adds an instruction with no guard, and returns the new register that has its result."""
-        fields = form, (target := self.fresh()), list(operands), self._places, self._line, 0, ""
-        self.instructions.append(_new_instruction(fields))
+        target = self.fresh()
+        self.instructions.append((form, target, [*operands], self._places, self._line, 0, ""))
         return target
 
     def value(self, text: str, width: int = 0) -> Operand:
@@ -240,16 +246,18 @@ class Lowering:
     def _jump(
         self, guard: str, if_true: str, if_false: str, places: tuple[Place, ...], line: int
     ) -> None:
+        operands: list[Operand]
         if not guard:
             form, operands = JUMP, [if_true]
         elif guard[0] == "!":
             form, operands = BRANCH, [guard[1:].strip(), if_false, if_true]
         else:
             form, operands = BRANCH, [guard, if_true, if_false]
-        self.instructions.append(_new_instruction((form, "", operands, places, line, 0, "")))
+        self.instructions.append((form, "", operands, places, line, 0, ""))
 
-    def _branch_targets(self, _: Form, labels: list[str]) -> None:
-        self._tables[str(self.instructions[-1].operands[0])] = labels
+    def _branch_targets(self, form: Form, labels: list[str]) -> None:
+        _, _, (name, *_), *_ = self.instructions[-1]
+        self._tables[str(name)] = labels
 
     def _switch(self, _: Form, operands: list[str]) -> None:
         self.emit(SWITCH, "", self.value(operands[0]), *self._tables[operands[1]])

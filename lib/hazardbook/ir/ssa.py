@@ -62,7 +62,24 @@ class Node:
         for node in (self, *self.users):
             if node.places:
                 return node.places
-        return self.block.places
+        return self._merged_from() or self.block.places
+
+    def _merged_from(self) -> tuple[Place, ...]:
+        """nvcc makes one store, with no line, of those that end the arms of a branch.
+
+        The lines after it are other statements. The last line that computes its value is most
+        often that of one of the stores. If the arms compute nothing, the branch stands for both.
+        """
+        if self.op != "store":
+            return ()
+        block = self.block
+        before = [n for each in self.inputs for n in ([each] if each.places else each.inputs)]
+        if len(block.predecessors) > 1 and block.dominator and block.dominator.branch:
+            before.append(block.dominator.branch)
+        earlier = (node for node in before if node.places and node.rank < self.rank)
+        last = max(earlier, key=attrgetter("rank"), default=None)
+        # The value may come from an inlined call, and the store is then on the line of that call.
+        return last.places[-len(block.places) :] if last else ()
 
     @property
     def where(self) -> str:

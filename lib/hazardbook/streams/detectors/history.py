@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 
 from hazardbook.streams.events import BufferAccess, Work
 from hazardbook.streams.order import StreamPosition
@@ -32,11 +32,15 @@ class StreamHistory:
         # Both are ordered oldest first. A repeated access replaces the earlier one.
         self._exact: dict[tuple[BufferAccess, Work], RecordedAccess] = {}
         self._merged: dict[tuple[bool | None, Work], RecordedAccess] = {}
+        # A busy stream asks an idle one the same questions again and again. So the answers are
+        # kept until the next access is added, and so are the ranges that they are picked from.
         self._answers: dict[tuple[int, int, int], list[RecordedAccess]] = {}
+        self._ranges_after: dict[int, list[tuple[int, int, RecordedAccess]]] = {}
         self.newest = 0  # the number of the newest work
 
     def add(self, recorded: RecordedAccess) -> None:
-        self._answers.clear()
+        if self._answers:
+            self._forget_answers()
         self._exact.pop(key := (recorded.access, recorded.work), None)
         self._exact[key] = recorded
         self.newest = recorded.position.number
@@ -48,17 +52,20 @@ class StreamHistory:
 
     def within(self, start: int, end: int, after: int) -> list[RecordedAccess]:
         """The accesses to a range of addresses by work numbered above `after`, newest first."""
-        # Cached, because a busy stream asks an idle one the same question again and again.
         if (found := self._answers.get(question := (start, end, after))) is None:
             if len(self._answers) == ACCESSES_KEPT:
-                self._answers.clear()
-            found = self._answers[question] = []
-            for recorded in self.newest_first():
-                if recorded.position.number <= after:
-                    break
-                if recorded.access.start < end and start < recorded.access.end:
-                    found.append(recorded)
+                self._forget_answers()
+            if (ranges := self._ranges_after.get(after)) is None:
+                newer = takewhile(lambda each: each.position.number > after, self.newest_first())
+                ranges = [(each.access.start, each.access.end, each) for each in newer]
+                self._ranges_after = {after: ranges}
+            found = [each for first, last, each in ranges if first < end and start < last]
+            self._answers[question] = found
         return found
+
+    def _forget_answers(self) -> None:
+        self._answers.clear()
+        self._ranges_after.clear()
 
     def _merge(self, recorded: RecordedAccess) -> None:
         new, key = recorded.access, (recorded.access.writes, recorded.work)

@@ -30,6 +30,7 @@ class LegacyStreamUse:
 class _LegacyStreamState:
     """What the detector remembers of one CUDA context."""
 
+    legacy: Stream | None = None  # once it has been given work
     # Each non-blocking stream's newest work, until the legacy stream is known to come after it.
     newest: dict[Stream, tuple[Work, int]] = field(default_factory=dict)
     # The number of each line's newest work on the legacy stream, oldest first.
@@ -54,8 +55,10 @@ class LegacyStreamDetector:
     def _on_a_non_blocking_stream(self, stream: Stream, work: Work) -> None:
         order, context = self._order, self._contexts[stream.context]
         context.newest[stream] = work, order.count(stream)
-        legacy = Stream(stream.context, 0, "legacy")
-        awaited = max(order.awaited(stream, legacy), context.compared_up_to.get(stream, 0))
+        legacy, compared = context.legacy, context.compared_up_to.get(stream, 0)
+        if not legacy or compared == order.count(legacy):
+            return
+        awaited = max(order.awaited(stream, legacy), compared)
         for line, number in reversed(context.numbers.items()):
             if number <= awaited:
                 break
@@ -65,6 +68,7 @@ class LegacyStreamDetector:
 
     def _on_the_legacy_stream(self, legacy: Stream, work: Work) -> None:
         context, line = self._contexts[legacy.context], (work.file, work.line)
+        context.legacy = legacy
         if line not in self._lines:
             self._lines[line] = LegacyStreamUse(*line, work.called)
         finding = self._lines[line]

@@ -192,7 +192,7 @@ CHANGES = {
         ("ours_as_it_is", "confirmed", "ours", ALL, {"wrong": 1}),
         ("so_does_implicit", "refuted", "solves", "variant == 'late and fixed'", {"wrong": 1}),
         ("so_does_implicit", "untested", "solves", "factors > 32", DROP),
-        ("implicit_as_it_is", "not observed", "solves", "variant == 'released'", {"wrong": 0}),
+        ("implicit_as_it_is", "confirmed", "solves", "variant == 'released'", {"wrong": 1}),
         ("implicit_as_it_is", "untested", "solves", "factors > 32", DROP),
         ("the_model_changes", "not observed", "models", ALL, {"other_lists": 0}),
         ("the_model_changes", "refuted", "models", ALL, {"outcome": "wrong"}),

@@ -142,7 +142,7 @@ def tracer() -> str:
             f"{run['mib'][0]:g} MiB after the first fifth, and {run['mib'][-1]:g} at the end",
         ]
 
-    launch = f"{max(order['traced_us']):g} µs, against {order['untraced_us']:g}"
+    launch = f"{max(order['traced_us']):g} µs, against {order['untraced_us']:g} untraced"
     rows = [
         ["The set-up, with order alone", *set_up("order", 2)],
         ["The set-up, with data", *set_up("data", 2)],

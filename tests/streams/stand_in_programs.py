@@ -4,18 +4,22 @@ A program's name starts with its answer: a kind of hazard, `sound`, or `unknown`
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import pickle
 import shlex
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from stand_in import *  # noqa: F403
@@ -401,10 +405,74 @@ def sound_a_file_is_read_into_the_other_half():
             synchronize(A)
 
 
+def _busy_beside_a_half(touches):
+    """The second half is a result, and the host reads the bytes before it on its first page."""
+    copy(A, second := pinned(2 * HALF) + HALF, allocate(HALF), HALF)
+    for n in range(touches):
+        read(second - 1 - n % 100)
+    return second
+
+
 def sound_the_host_works_on_the_other_half_of_the_results():
-    copy(A, (host := pinned(2 * HALF)) + HALF, allocate(HALF), HALF)
-    for n in range(100):
-        read(host + HALF - 1 - n)
+    _busy_beside_a_half(1000)
+
+
+def race_it_then_reads_one_byte_too_many():
+    read(_busy_beside_a_half(1000))
+
+
+def unknown_it_does_so_after_more_touches_than_are_followed():
+    read(_busy_beside_a_half(5000))
+
+
+@contextmanager
+def _another_thread_receives(address):
+    """That thread is blocked in a system call on these bytes for the length of the block."""
+    near, far = socket.socketpair()
+    with near, far, ThreadPoolExecutor(1) as reader:
+        got = reader.submit(near.recv_into, _bytes_at(address, 8))
+        time.sleep(0.02)
+        yield
+        far.send(bytes(8))
+        assert got.result() == 8
+
+
+def sound_one_half_is_copied_often_while_the_other_is_received():
+    host, x = pinned(2 * HALF), allocate(HALF)
+    with _another_thread_receives(host + HALF):
+        for _ in range(100):
+            change(host, HALF)
+            copy(A, x, host, HALF)
+            synchronize(A)
+
+
+def unknown_the_last_byte_of_a_source_changes_while_the_other_half_is_received():
+    copy(A, allocate(HALF), host := pinned(2 * HALF), HALF)
+    with _another_thread_receives(host + HALF):
+        call("cuEventRecord", EVENT, B)  # a call to the driver cannot close this page
+        change(host + HALF - 1, 1)
+
+
+def unknown_so_it_does_if_the_receiving_began_first():
+    host = pinned(2 * HALF)
+    with _another_thread_receives(host + HALF):
+        copy(A, allocate(HALF), host, HALF)
+        change(host + HALF - 1, 1)
+        synchronize(A)
+
+
+def unknown_the_last_byte_of_a_result_is_read_while_the_other_half_is_received():
+    copy(A, host := pinned(2 * HALF), allocate(HALF), HALF)
+    with _another_thread_receives(host + HALF):
+        read(host + HALF - 1)
+
+
+def unknown_another_thread_changes_a_source_while_the_first_receives_beside_it():
+    copy(A, allocate(), host := pinned(), 8)
+    near, far = socket.socketpair()
+    with near, far, ThreadPoolExecutor(1) as other:
+        other.submit(lambda: (time.sleep(0.2), change(host, 8), far.send(bytes(8))))
+        assert near.recv_into(_bytes_at(host + 8, 8)) == 8
 
 
 def race_the_host_reads_only_the_first_byte_of_a_half():
@@ -435,6 +503,31 @@ def unknown_io_uring_may_fill_the_next_allocation():
             copy(A, allocate(HALF), busy, HALF)
             _is_open(idle, HALF)
             synchronize(A)
+
+
+def unknown_an_ioctl_writes_to_the_other_half():
+    copy(A, allocate(HALF), host := pinned(2 * HALF), HALF)
+    near, far = socket.socketpair()
+    with near, far:
+        far.send(b"abc")
+        count = ctypes.c_int.from_address(host + HALF)
+        assert ctypes.CDLL(None).ioctl(near.fileno(), termios.FIONREAD, ctypes.byref(count)) == 0
+    assert count.value == 3
+
+
+def unknown_an_ioctl_is_given_a_pointer_to_the_other_half():
+    copy(A, allocate(HALF), host := pinned(2 * HALF), HALF)
+    list_interfaces = 0x8912  # SIOCGIFCONF, whose argument is a size and an address
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, list_interfaces, struct.pack("iP", PAGE, host + HALF))
+    assert b"lo\0" in _bytes_at(host + HALF, PAGE).raw
+
+
+def race_an_ioctl_on_other_memory_leaves_the_page_watched():
+    copy(A, allocate(HALF), first := pinned(2 * HALF), HALF)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, termios.FIONREAD, bytes(4))
+    change(first + HALF - 1, 1)
 
 
 def unknown_posix_aio_may_use_the_rest_of_the_page():
@@ -558,8 +651,8 @@ def _busy_beside(is_a_result):
     """The host uses the rest of the page too often to be followed step by step."""
     host, x = pinned(), allocate()
     copy(A, *((host, x) if is_a_result else (x, host)), 8)
-    for n in range(8, 100):
-        change(host + n, 1)
+    for _ in range(5000):
+        change(host + 8, 1)
     return host
 
 

@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+import termios
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -151,5 +152,18 @@ def test_the_edges_of_a_large_slice_are_watched():
         torch.cuda.synchronize()
         assert not seen.failed, seen
         host[1].copy_(x, non_blocking=True)
+        values[0].sum()
         values[1, 0]
     assert kinds(seen) == "race", seen
+
+
+def test_an_ioctl_can_write_beside_a_queued_copy():
+    host, upload, _, wait = in_cupy()
+    (near, far), count = socket.socketpair(), host[4:8].view("i")
+    with near, far, streams.trace() as seen:
+        far.send(b"abc")
+        upload()
+        address = ctypes.c_void_p(count.ctypes.data)
+        assert ctypes.CDLL(None).ioctl(near.fileno(), termios.FIONREAD, address) == 0
+        wait()
+    assert (count[0], reasons(seen)) == (3, {"SHARED_PAGE"}), seen

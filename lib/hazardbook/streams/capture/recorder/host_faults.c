@@ -1,6 +1,7 @@
 // What happens when the host touches a watched page: the signal handlers, and what they log.
 
 static struct sigaction programs_handlers[NSIG];
+static atomic_int steps;  // single steps since the last call to the driver
 
 static _Thread_local struct {
   Word address;
@@ -40,26 +41,21 @@ static void on_step(int number, siginfo_t* info, void* context) {
 
 // Let a thread at other data on a watched page, until the next call to the driver.
 static void open_page(Word page, bool is_a_write) {
-  if (open_count == MOST_OPEN_PAGES) close_open_pages();
+  remember_page(page);
   protect((Range){page, page + page_size()}, is_a_write ? PROT_READ | PROT_WRITE : PROT_READ);
-  OpenPage* open = &open_pages[open_count++];
-  open->address = page;
-  open->newest_watch = watches_numbered;
-  memcpy(open->contents, (void*)page, page_size());
 }
 
-// The page is protected again after the one instruction. That is slow, so after MOST_STEPS it stays
-// open. A write to a source then shows in its contents, and a large result has other pages that are
-// still watched. But a read of a small result would leave no sign.
+// The page is protected again after the one instruction. That is slow, so after so many steps it
+// stays open. A result is then unchecked, so its limit allows for a pass over the rest of the page.
 static void close_after_one_step(Word page, ucontext_t* context) {
+  enum { MOST_BESIDE_A_SOURCE = 64, MOST_BESIDE_A_RESULT = 4096 };
   if (last_fault.is_stepping) return;
-  if (steps < MOST_STEPS && !sigismember(&context->uc_sigmask, SIGTRAP)) {
+  const int most = holds_a_result(page) ? MOST_BESIDE_A_RESULT : MOST_BESIDE_A_SOURCE;
+  if (steps < most && !sigismember(&context->uc_sigmask, SIGTRAP)) {
     ++steps;
     if ((last_fault.is_stepping = set_single_step(context, true))) return;
   }
-  for (const Watch* each = watches; each < watches + watch_count; ++each)
-    if (each->gpu_writes && holds(each->pages, page) && is_empty(pages_within(each->bytes)))
-      note_gap(RECORD_SHARED_PAGE, each->site);
+  note_gaps(page, true);
 }
 
 // End the watches that an access conflicts with, and return their segment, or 0 if there are none.

@@ -8,9 +8,10 @@
 // The judge decides whether a touch was a race. But a watch should also end as soon as the host has
 // waited for its copy, since signals are slow, and system_calls.c does not see every system call.
 // So this file follows the order of the streams too, roughly, with vector clocks of its own.
-// host_faults.c has the signal handlers, and new_watches.c starts a watch.
+// new_watches.c starts a watch, host_faults.c has the signal handlers, and open_pages.c accounts for
+// the times when a watched page has to be unprotected.
 
-enum { MOST_WATCHES = 4096, LANES = 32, MOST_OPEN_PAGES = 64, MOST_STEPS = 64 };
+enum { MOST_WATCHES = 4096, LANES = 32 };
 enum { UNTIL_CAPTURE_ENDS = LANES };  // the lane of a watch on what a captured copy will read
 
 typedef struct {
@@ -24,13 +25,6 @@ typedef struct {
   Word site;              // of the copy
 } Watch;
 
-// A page that is unprotected for now, for the sake of other data there.
-enum { LARGEST_PAGE = 1 << 16 };
-typedef struct {
-  Word address, newest_watch;
-  char contents[LARGEST_PAGE];  // as they were when it was opened
-} OpenPage;
-
 // For each lane, the number of its newest watch that something is ordered after.
 typedef struct {
   Word newest[LANES + 1];
@@ -43,11 +37,9 @@ typedef struct {
 
 // The tables' lock guards all of these.
 static Watch watches[MOST_WATCHES];
-static atomic_int watch_count, open_count;
-static atomic_int steps;  // single steps since the last call to the driver
+static atomic_int watch_count;
 static Word watches_numbered;
 static Changes changes;
-static OpenPage open_pages[MOST_OPEN_PAGES];
 static Table clocks_of_streams, clocks_of_events;
 static Clock of_legacy, of_blocking_streams, of_every_stream, seen_by_pools;
 
@@ -99,52 +91,10 @@ static void renew_protection(Range pages) {
   apply_watches(pages);
 }
 
-// While a system call has a watched page open, the thread that queued the copy can use it unseen.
-// That is let pass for a page at the edge of a large copy, whose other pages are still watched.
-static void note_if_opened(const Watch* watch, Loan loan) {
-  const Range whole = pages_within(watch->bytes), needed = is_empty(whole) ? watch->pages : whole;
-  if (!is_empty(common(pages_of(loan), needed)) && (loan.is_written || watch->gpu_writes))
-    note_gap(RECORD_SHARED_PAGE, watch->site);
-}
-
-// Call it when a loan of these pages has ended, or when this thread has `begun` one.
-static void follow_loans(Range pages, const Loan* begun) {
-  if (self.is_inside) return;  // the memory is then the driver's or ours, and we may hold the lock
-  lock();
-  for (const Watch* each = watches; begun && each < watches + watch_count; ++each)
-    if (each->thread != &self) note_if_opened(each, *begun);
-  apply_watches(pages);
-  unlock();
-}
-
 static bool is_watched(Word page) {
   for (const Watch* each = watches; each < watches + watch_count; ++each)
     if (holds(each->pages, page)) return true;
   return false;
-}
-
-// A write to a copy's source went unseen if the source has changed. We know neither its line nor
-// whether the host made it, so it is no certain race.
-static void compare_sources(const OpenPage* open) {
-  const Range page = {open->address, open->address + page_size()};
-  for (const Watch* each = watches; each < watches + watch_count; ++each)
-    if (each->gpu_writes && holds(each->pages, page.start)) return;  // it may not be readable
-  for (const Watch* each = watches; each < watches + watch_count; ++each) {
-    const Range part = common(each->bytes, page);
-    if (holds(each->pages, page.start) && each->number <= open->newest_watch && !is_empty(part) &&
-        memcmp((void*)part.start, open->contents + (part.start - page.start),
-               part.end - part.start)) {
-      note_gap(RECORD_SHARED_PAGE, each->site);
-    }
-  }
-}
-
-static void close_open_pages(void) {
-  for (; open_count; --open_count) {
-    const OpenPage* open = &open_pages[open_count - 1];
-    compare_sources(open);
-    apply_watches((Range){open->address, open->address + page_size()});
-  }
 }
 
 // The last watch takes its place, so go through the watches from the last.

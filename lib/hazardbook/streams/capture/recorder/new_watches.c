@@ -134,8 +134,6 @@ static void watch(const Pointer* pointer, Stream stream, Word site) {
     added.pages = added.own_pages;
   }
   if (is_empty(added.pages)) return unlock();
-  for (int place = 0; place < loans_used; ++place)
-    note_if_opened(&added, (Loan){.whole = loans[place]});
   install(SIGSEGV, on_fault);
   install(SIGTRAP, on_step);
   if (stream.number) added.lane = lane_of(stream, site);
@@ -155,6 +153,12 @@ static void watch(const Pointer* pointer, Stream stream, Word site) {
   const bool is_strictest = added.gpu_writes || !watch_count;
   watches[same] = added;
   watch_count += same == watch_count;
+  for (int place = 0; place < loans_used; ++place) {
+    const Loan loan = {.whole = loans[place]};
+    if (is_empty(common(pages_of(loan), added.pages))) continue;
+    note_if_opened(&added, loan);
+    remember_edges(loan);
+  }
   if (is_strictest)
     protect(added.pages, added.gpu_writes ? PROT_NONE : PROT_READ);
   else

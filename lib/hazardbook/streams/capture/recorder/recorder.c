@@ -28,6 +28,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -54,6 +55,7 @@
 #include "loans.c"
 #include "redirect.c"
 #include "host_watch.c"
+#include "open_pages.c"
 #include "host_faults.c"
 #include "new_watches.c"
 #include "system_calls.c"

@@ -120,6 +120,29 @@ static void before_unfollowed_call(void) {
   }
 UNFOLLOWED_FUNCTIONS(DEFINE_UNFOLLOWED)
 
+// ---- The function `ioctl`, whose argument may point to its memory, or to more pointers ----
+
+// The driver makes these calls all the time, so most must go straight through.
+static Word (*original_ioctl)(Word, Word, Word);
+
+static bool is_on_a_watched_page(Range bytes) {
+  if (!watch_count || !has_a_marked_chunk(bytes) || self.is_inside) return false;
+  lock();
+  const bool is_found = is_watched(page_of(bytes.start)) || is_watched(page_of(bytes.end - 1));
+  unlock();
+  return is_found;
+}
+
+static Word our_ioctl(Word file, Word request, Word argument, ...) {
+  if (is_on_a_watched_page((Range){argument, argument + MAX(_IOC_SIZE(request), 1)}))
+    before_unfollowed_call();
+  const bool may_be_refused = !has_unseen_io;
+  const Word result = original_ioctl(file, request, argument);
+  if ((int)result != -1 || errno != EFAULT || !may_be_refused || !watch_count) return result;
+  before_unfollowed_call();  // only the failure shows that a further pointer led to a watched page
+  return original_ioctl(file, request, argument);
+}
+
 // ---- The function `syscall`, which makes any system call by its number ----
 
 // These are io_uring's first and last call on every architecture. Old headers do not name them.
@@ -138,6 +161,7 @@ static Word our_syscall(Word number, Word a, Word b, Word c, Word d, Word e, Wor
     SAME_AS(preadv, preadv)     SAME_AS(pwritev, pwritev)
     SAME_AS(recvfrom, recvfrom) SAME_AS(sendto, sendto)
     SAME_AS(recvmsg, recvmsg)   SAME_AS(sendmsg, sendmsg)
+    SAME_AS(ioctl, ioctl)
     case SYS_recvmmsg: case SYS_sendmmsg: case SYS_vmsplice:
     case SYS_process_vm_readv: case SYS_process_vm_writev:
     case SYS_io_submit: case IO_URING_SETUP ... IO_URING_REGISTER:
@@ -151,6 +175,7 @@ static void redirect_system_calls(void) {
 #define PLAN(name, ...) original_##name = plan_redirection(#name, our_##name);
   REDIRECTED_FUNCTIONS(PLAN)
   UNFOLLOWED_FUNCTIONS(PLAN)
+  PLAN(ioctl)
   PLAN(syscall)
   redirect();
 }

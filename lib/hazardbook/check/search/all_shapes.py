@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence, Set
+from functools import partial
 from typing import NamedTuple
 
 from hazardbook.check.search.certainty import UNINITIALISED, Witness
@@ -21,6 +22,7 @@ from hazardbook.launches import KnownLaunch
 FOR_ALL_SHAPES, LONGEST_PASS = 150_000, 3_000  # in steps
 # If only this many threads at the block's end overrun an array, the block's size is right.
 NEAR_MISS = 2
+Searcher = Callable[[Shape], ShapeSearch]
 
 
 class SearchResult(NamedTuple):
@@ -62,7 +64,10 @@ def search(kernel: KernelSlice, launches: Sequence[KnownLaunch]) -> SearchResult
     )
 
 
-def _of_one_launch(kernel: KernelSlice, known: KnownLaunch) -> SearchResult:
+def _of_one_launch(
+    kernel: KernelSlice, known: KnownLaunch, *, limits_sizes: bool = False
+) -> SearchResult:
+    start = partial(ShapeSearch, kernel, known, limits_sizes=limits_sizes)
     given = kernel.required_shape or known.block
     stated, *guesses = [[given]] if given else likely_shapes(kernel)
     one_pass = len(kernel.needed) + ACCESS_COST * len(kernel.shared)
@@ -77,7 +82,7 @@ def _of_one_launch(kernel: KernelSlice, known: KnownLaunch) -> SearchResult:
             if left < 0:
                 why = "it is too long to try in every shape of block, and none is stated"
                 return SearchResult((), kernel.targets, why, out_of_budget=True)
-            tried.append(latest := ShapeSearch(kernel, known, shape))
+            tried.append(latest := start(shape))
             left -= latest.steps
             if not latest.runs:
                 continue
@@ -93,36 +98,36 @@ def _of_one_launch(kernel: KernelSlice, known: KnownLaunch) -> SearchResult:
         if searches:
             result = _agreed(kernel, searches, guessed=candidates is not stated or len(stated) > 1)
             if candidates is not stated and (dead := min(searches, key=_implausibility).dead):
-                result = _in_other_shapes(kernel, known, candidates, result, dead)
+                result = _in_other_shapes(start, candidates, result, dead)
             break
     else:
         why = f"in every launch that was tried, {tried[-1].implausible}"
         result = SearchResult((), kernel.targets, why)
-    overruns = tried[0].overruns if given else _overruns(kernel, known, tried, stated)
+    overruns = tried[0].overruns if given else _overruns(kernel, start, tried, stated)
+    surely_overruns = any(each.certain for each in overruns)
+    may_need_limits = not (searches or surely_overruns) and any(each.has_strayed for each in tried)
+    if may_need_limits and not limits_sizes:
+        return _of_one_launch(kernel, known, limits_sizes=True)
     # The doubts that a smaller block raises are most often the same mistake.
-    is_explained = not given and any(each.certain for each in overruns)
+    is_explained = surely_overruns and not given
     others = (each for each in result.witnesses if each.certain or not is_explained)
     return result._replace(witnesses=[*others, *overruns])
 
 
 def _in_other_shapes(
-    kernel: KernelSlice,
-    known: KnownLaunch,
-    shapes: list[Shape],
-    so_far: SearchResult,
-    dead: set[Node],
+    start: Searcher, shapes: list[Shape], so_far: SearchResult, dead: set[Node]
 ) -> SearchResult:
     """Code that a guessed shape cannot reach may be meant for a larger or a smaller block."""
     unreached = set(so_far.unreached)
     for shape in (max(shapes, key=math.prod), min(shapes, key=math.prod)):
-        if dead and (other := ShapeSearch(kernel, known, shape)).fits:
+        if dead and (other := start(shape)).fits:
             unreached |= dead - other.dead if other.witnesses else dead - other.dead - other.reached
             dead = dead & other.dead
     return so_far._replace(unreached=unreached)
 
 
 def _overruns(
-    kernel: KernelSlice, known: KnownLaunch, tried: list[ShapeSearch], bounded: list[Shape]
+    kernel: KernelSlice, start: Searcher, tried: list[ShapeSearch], bounded: list[Shape]
 ) -> list[Witness]:
     """Where the shape is not known, an overrun may only show that the guess was too large."""
     found: dict[object, Witness] = {}
@@ -144,8 +149,7 @@ def _overruns(
         elif is_near or is_declared or is_everywhere:
             # A block that ends before the first thread that overruns may be the one that is meant.
             certain = not one_fits and (
-                not violation.thread
-                or (is_a_row and not ShapeSearch(kernel, known, (violation.thread, 1, 1)).fits)
+                not violation.thread or (is_a_row and not start((violation.thread, 1, 1)).fits)
             )
         else:
             continue

@@ -79,6 +79,7 @@ class Evidence:
             taint
             and (
                 _needs_a_large_size(seen)
+                or all(each.launch != each.launch.with_least_sizes() for _, each in seen)
                 or _may_be_two_parts(violation, run)
                 or _follows_a_made_up_shift(violation, run)
             )

@@ -52,7 +52,7 @@ def _origin(run: TrialResult, part: str | int) -> ValueOrigin:
 
 def _arguments(run: TrialResult) -> Iterator[LaunchValue]:
     """Those that decide a branch or an address. The others can have any value."""
-    kernel, changed = run.kernel, {change.input for change in run.launch.changed}
+    kernel, changed = run.kernel, run.launch.special_inputs
     computed = [
         node for node in run.registers if type(node) is Node and not run.registers[node].ndim
     ]

@@ -1,11 +1,19 @@
 """The emulator's observers, made lenient where made-up values could make a false report."""
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hazardbook.check.search.arguments import (
+    BLOCK_INDICES,
+    arguments_in,
+    ingredients,
+    is_carried,
+    operations_in,
+)
 from hazardbook.check.search.sharing import PEEKED_BEFORE
-from hazardbook.check.search.taint import DATA, NOT_COMPUTED, UNKNOWN, AccessTaint
+from hazardbook.check.search.taint import DATA, EXACT, NOT_COMPUTED, UNKNOWN, AccessTaint
 from hazardbook.emulator.arithmetic import Bits
 from hazardbook.emulator.events import MemoryAccess
 from hazardbook.emulator.observers.conflicts import Conflicts
@@ -86,7 +94,22 @@ class LenientConflicts(Conflicts):
         if earlier.access.writes:
             self.value_taint = UNKNOWN * (taint == UNKNOWN)
             return changed
-        return changed | (taint >= DATA)  # made-up data may be the same as before by chance
+        # What is made up may be the same as before by chance.
+        is_made_up = max(taint, held.max()) > EXACT
+        return changed | (taint >= DATA or (is_made_up and not self._stores_it_again(access)))
+
+    def _stores_it_again(self, store: MemoryAccess) -> bool:
+        """Is its value computed from the same inputs as that of the last write to its cells?"""
+        writes = (a for a in reversed(self.accesses.values()) if a.node.access.writes)
+        earlier = (a for a in writes if a.time < store.time and a.buffer is store.buffer)
+        last = next((a for a in earlier if np.isin(store.offsets, a.offsets).any()), None)
+        if not last:
+            return True
+        if last.node.op != "store" or _inputs_of(last.node) != _inputs_of(store.node):
+            return False
+        made_of = ingredients(store.node.operands[1:], through=lambda n: n.op != "parameter")
+        is_a_later_pass = np.isin(store.threads, last.threads).any()
+        return not (is_a_later_pass and any(map(is_carried, made_of)))
 
     def _also_wrote(self, store: Node, read: Cells) -> Mask:
         """A thread that has stored the common value itself reads that value, whoever came last."""
@@ -110,6 +133,11 @@ class LenientConflicts(Conflicts):
         load, update = sorted((a, b), key=lambda node: node.rank)
         peeks = load.op == "load" and update.access.update in PEEKED_BEFORE
         return peeks and location(load) == location(update)
+
+
+def _inputs_of(store: Node) -> set[Hashable]:
+    values = store.operands[1:]
+    return arguments_in(values) | operations_in(values) & BLOCK_INDICES
 
 
 class LenientRaceDetector(RaceDetector):

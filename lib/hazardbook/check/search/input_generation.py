@@ -31,8 +31,11 @@ class TurnSolver:
         self._nodes = sorted(found, key=lambda node: node.rank) if is_short else []
         self.steps = len(found)  # the work that has been done, in the units of a run's budget
 
-    def launch_that_meets_it(self) -> TrialLaunch | None:
-        """The run's launch with one input changed, so that some thread takes the turn."""
+    def launch_that_meets_it(self, *, is_nearest: bool = False) -> TrialLaunch | None:
+        """The run's launch with one input changed, so that some thread takes the turn.
+
+        The nearest value is the likeliest to leave the branches before this one as they were.
+        """
         run, inputs = self._run, dict[Hashable, list[Node]]()
         for node in (each for each in self._nodes if is_an_input(run, each)):
             inputs.setdefault(run.kernel.input_of(node), []).append(node)
@@ -41,8 +44,8 @@ class TurnSolver:
             for input in sorted(inputs, key=lambda i: ("ctaid" in inputs[i][0].op, i in changed)):
                 reads = inputs[input]
                 numbers = dict.fromkeys(self._candidates(reads))
-                numbers.pop(int(run.registers[reads[0]]), None)
-                for number in numbers:
+                numbers.pop(now := int(run.registers[reads[0]]), None)
+                for number in sorted(numbers, key=lambda n: is_nearest * abs(n - now)):
                     launch = self._launch_with(input, reads[0], number)
                     if launch and self._is_met(self._computed(reads, number)):
                         return launch

@@ -46,6 +46,7 @@ class TrialInputs:
     def __init__(self, kernel: KernelSlice, launch: TrialLaunch, threads: Threads) -> None:
         self._kernel, self._launch, self._threads = kernel, launch, threads
         self._changed = {each.input: np.int64(each.bits) for each in launch.changed}
+        self._limits = dict(launch.limits)
         self._counters: dict[int, int] = {}
         self._swaps = 0
         self.has_made_up_a_size = False
@@ -91,12 +92,20 @@ class TrialInputs:
         kernel, input = self._kernel, self._kernel.input_of(node)
         if kernel.is_pointer(node):
             return self._changed.get(input, np.int64(kernel.ordinal(input) << REGION_BITS)), GRID
-        return self._argument(node, 1, kernel.ordinal(input, "integers")), ARGUMENTS
+        # Two stores of one value do not race, so values that are only stored must not be equal.
+        times = kernel.ordinal(input, "data") if kernel.is_only_data(node) else 1
+        return self._argument(node, times, kernel.ordinal(input, "integers")), ARGUMENTS
 
     def _argument(self, node: Node, times: int, ordinal: int) -> Bits:
-        launch, bits = self._launch, node.form.type.bits
         if self._changed and (own := self._changed.get(self._kernel.input_of(node))) is not None:
             return own
+        usual = self._usual_argument(node, times, ordinal)
+        if self._limits and (most := self._limits.get(self._kernel.input_of(node))):
+            return np.minimum(usual, most)
+        return usual
+
+    def _usual_argument(self, node: Node, times: int, ordinal: int) -> Bits:
+        launch, bits = self._launch, node.form.type.bits
         if is_float(node):
             return _half_of(times, bits)
         self.has_made_up_a_size = True
@@ -125,7 +134,7 @@ class TrialInputs:
         if kernel.is_pointer(node):
             pointer = (noise(address) & LOADED - 1 | LOADED) << REGION_BITS
             return self._changed.get(kernel.input_of(node), pointer), taint
-        if address.ndim:
+        if address.ndim or kernel.is_only_data(node):
             return self._datum(node, noise(address, self._launch.size)), taint
         region, element = int(address) >> REGION_BITS, int(address) // max(node.access.width, 1)
         return self._argument(node, (element + region - 1) % 8 + 1, element + 5 * region + 8), taint

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
+from hazardbook.check.search.arguments import ingredients
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.emulator.warps import is_a_syncwarp
 from hazardbook.ir.effects import WarpOperation
@@ -122,7 +123,8 @@ class _Changes:
                 if user.block not in cut.loop.blocks:
                     self._follow(value, 0, user)
         if cut.is_per_thread:
-            self._targets |= {node for node in cut.loop.nodes if node.op in ("warp", "barrier")}
+            parted = ("barrier",) if _is_left_by_whole_warps(cut.loop) else ("warp", "barrier")
+            self._targets |= {node for node in cut.loop.nodes if node.op in parted}
 
     def targets(self) -> set[Node]:
         while self._pending:
@@ -157,6 +159,19 @@ class _Changes:
             for phi in takewhile(lambda node: node.op == "phi", block.nodes):
                 self.add(phi, 0)
         self._controlled |= blocks
+
+
+def _is_left_by_whole_warps(loop: Loop) -> bool:
+    """As `while (__any_sync(0xffffffff, more))` is."""
+
+    def is_a_full_vote(node: Node) -> bool:
+        is_a_vote = isinstance(node.effect, WarpOperation) and node.effect.kind == "vote"
+        return is_a_vote and node.operands[0] in (-1, 2**32 - 1)
+
+    made_of = ingredients(block.branch for block in loop.exits)
+    return all(
+        map(is_a_full_vote, (n for n in made_of if n.effect or not n.inputs or n.op == "phi"))
+    )
 
 
 def _placing_operands(node: Node) -> list[Node | int]:

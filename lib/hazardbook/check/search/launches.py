@@ -33,6 +33,7 @@ class TrialLaunch(NamedTuple):
     position: Shape = ORIGIN  # of the block that is run
     switches: int = 1  # the value of every argument of one byte
     changed: tuple[Change, ...] = ()
+    limits: frozenset[tuple[Hashable, int]] = frozenset()  # the most that some inputs may be
     apart: Literal[-1, 0, 1] = 0  # unless it is 0, the integers all differ, and fall or rise
     data: Literal["small", "zero", "wide"] = "small"  # the numbers in global memory
     finishes: frozenset[Loop] = frozenset()  # the long loops that are given the time to end
@@ -71,6 +72,15 @@ class TrialLaunch(NamedTuple):
         """Has it a size of zero, or less?"""
         return any(each.is_a_size and each.bits <= 0 for each in self.changed)
 
+    @property
+    def special_inputs(self) -> set[Hashable]:
+        """Those that have a value or a limit of their own."""
+        return {each.input for each in self.changed} | {input for input, _ in self.limits}
+
+    def with_least_sizes(self) -> "TrialLaunch":
+        """The same launch, in which each size that has a limit is 1."""
+        return self._replace(limits=frozenset((input, 1) for input, _ in self.limits))
+
     def at(self, axis: int, index: int) -> "TrialLaunch":
         """The same launch, in which another block is run. A made-up grid grows to hold it."""
         position, grid = list(self.position), list(self.grid)
@@ -78,10 +88,13 @@ class TrialLaunch(NamedTuple):
         return self._replace(position=tuple(position), grid=tuple(grid))
 
 
-def usual_launches(known: KnownLaunch, shape: Shape, first_grid: Shape) -> Iterator[TrialLaunch]:
-    """Round sizes, sizes that end in the middle of a warp, and few passes of any loop."""
-    threads = math.prod(shape)
-    launch = TrialLaunch(known, shape, 2 * threads, known.grid or (1, 1, 1))
+def round_launch(known: KnownLaunch, shape: Shape) -> TrialLaunch:
+    return TrialLaunch(known, shape, 2 * math.prod(shape), known.grid or (1, 1, 1))
+
+
+def usual_launches(launch: TrialLaunch, first_grid: Shape) -> Iterator[TrialLaunch]:
+    """A round launch, then sizes that end in the middle of a warp, and few passes of any loop."""
+    known, threads = launch.known, launch.threads
     yield launch._replace(grid=known.grid or first_grid)
     yield launch._replace(size=threads // 4 + 5, switches=0)
     yield launch._replace(size=FEW)

@@ -8,7 +8,7 @@ from hazardbook.ir.ssa import Node
 
 def lead_of(run: TrialResult) -> LaunchLead:
     kernel, launch = run.kernel, run.launch
-    changed = {change.input for change in launch.changed}
+    changed = launch.special_inputs
     arguments, fills = dict[tuple[int, int], bytes](), dict[tuple[int, int] | str, int]()
     for node, bits in run.registers.items():
         if type(node) is not Node or bits.ndim or node.op not in ("parameter", "load"):

@@ -41,6 +41,7 @@ def count_misfits(
             any(any(stores_before(kernel, each)) for each in usual if each.kind is UNINITIALISED),
             any(each.kind in BARRIER_FAULTS for each in usual),
             rows_share_warps and any(each.kind is ViolationKind.LANE_ABSENT for each in usual),
+            bool(runs) and any(most == 1 for _, most in runs[0].launch.limits),
             any(_is_an_overlap(kernel, each) for each in usual),
         ]
     )

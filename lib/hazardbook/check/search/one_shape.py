@@ -14,9 +14,17 @@ from hazardbook.check.search.certainty import (
     races_of_unequal_offsets,
 )
 from hazardbook.check.search.coverage import Coverage, Turn, can_be_steered, has_taken
+from hazardbook.check.search.dead_code import blocks_for_no_thread
 from hazardbook.check.search.input_generation import TurnSolver
 from hazardbook.check.search.later_passes import Cut, changed_by_later_passes, last_special_pass
-from hazardbook.check.search.launches import FEW, NOTHING_KNOWN, TrialLaunch, usual_launches
+from hazardbook.check.search.launches import (
+    FEW,
+    NOTHING_KNOWN,
+    TrialLaunch,
+    round_launch,
+    usual_launches,
+)
+from hazardbook.check.search.limits import within_arrays
 from hazardbook.check.search.misfits import count_misfits
 from hazardbook.check.search.neighbours import races_between
 from hazardbook.check.search.offsets import SmallOffsets
@@ -32,7 +40,7 @@ from hazardbook.check.search.taint import DATA, GRID
 from hazardbook.check.search.trial_result import TrialResult, run_trial
 from hazardbook.emulator.threads import WARP, Mask
 from hazardbook.emulator.violations import Violation, ViolationKind
-from hazardbook.ir.flow import Loop
+from hazardbook.ir.flow import Block, Loop
 from hazardbook.ir.instructions import Shape
 from hazardbook.ir.ssa import Node
 from hazardbook.launches import KnownLaunch
@@ -51,7 +59,9 @@ class _OutOfSteps(Exception):
 class ShapeSearch:
     """Runs the usual launches with one shape of block, and others that take other turns."""
 
-    def __init__(self, kernel: KernelSlice, known: KnownLaunch, shape: Shape) -> None:
+    def __init__(
+        self, kernel: KernelSlice, known: KnownLaunch, shape: Shape, *, limits_sizes: bool = False
+    ) -> None:
         self._kernel, self.shape, self.steps = kernel, shape, 0
         self._budget = FOR_MORE_RUNS * kernel.extra_effort
         self.runs: list[TrialResult] = []  # of the launches that the kernel can be meant for
@@ -62,7 +72,12 @@ class ShapeSearch:
         self._tried: set[object] = set()
         self._finished: set[Loop] = set()  # the long loops that one launch ran to their ends
         first_grid = tuple(1 + (axis in kernel.neighbours) for axis in range(3))
-        first = self._try(next(usual := usual_launches(known, shape, first_grid)))
+        launch = round_launch(known, shape)
+        if limits_sizes:
+            launch, self.steps = within_arrays(launch, self._run), 0
+        first = self._try(next(usual := usual_launches(launch, first_grid)))
+        if launch.limits:
+            self._try(first.launch.with_least_sizes())
         if first.out_of_budget:  # the least sizes have the best chance to get to the end
             self._try(first.launch._replace(size=FEW))
         elif first.depends_on_guesses:
@@ -81,6 +96,11 @@ class ShapeSearch:
     def implausible(self) -> str:
         """Why the last launch that was ruled out was so."""
         return self._implausible[-1].implausible if self._implausible else ""
+
+    @property
+    def has_strayed(self) -> bool:
+        """Was a launch with a made-up size ruled out for leaving an array?"""
+        return any(run.strays and run.has_made_up_a_size for run in self._implausible)
 
     def _try(self, launch: TrialLaunch) -> TrialResult:
         run = self._run(launch)
@@ -107,6 +127,14 @@ class ShapeSearch:
 
     def _coverage(self) -> Coverage:
         return Coverage(self._kernel, self.runs)
+
+    def _dead(self, coverage: Coverage) -> set[Node]:
+        unreached = self._unreached
+        return coverage.dead(unreached) | {n for n in unreached if n.block in self._for_no_thread}
+
+    @cached_property
+    def _for_no_thread(self) -> set[Block]:
+        return blocks_for_no_thread(self.runs[0]) if self.runs else set()
 
     def _explore(self, first: TrialResult, usual: Iterable[TrialLaunch]) -> None:
         """The cheapest and likeliest launches come first, since a long kernel gets only a few."""
@@ -172,7 +200,7 @@ class ShapeSearch:
         for run in [run for run in self.runs if not run.launch.detours]:
             while run.on_data and self._unreached and self.steps < 2 * self._budget:
                 coverage = self._coverage()
-                detours = coverage.detours(self._unreached - coverage.dead(self._unreached))
+                detours = coverage.detours(self._unreached - self._dead(coverage))
                 if not any(detours.intersection(each.block.successors) for each in run.on_data):
                     break
                 launch = run.launch._replace(detours=detours)
@@ -237,7 +265,7 @@ class ShapeSearch:
         unreached, coverage = self._unreached, self._coverage()
         lines = {node.places for node in self.reached}
         copies = {n for n in unreached & self._kernel.only_for_global_races if n.places in lines}
-        return unreached - copies - coverage.dead(unreached) - coverage.past_an_array(unreached)
+        return unreached - copies - self._dead(coverage) - coverage.past_an_array(unreached)
 
     def _resize_to_reach(self) -> bool:
         """Goes on for as long as launches take new turns. Says whether all has been reached."""
@@ -372,7 +400,7 @@ class ShapeSearch:
         if not (unreached := self._unreached):
             return set()
         coverage = self._coverage()
-        return coverage.dead(unreached) | coverage.past_an_array(unreached)
+        return self._dead(coverage) | coverage.past_an_array(unreached)
 
     def has_come_to(self, node: Node) -> bool:
         """Also in a launch that was then ruled out."""

@@ -18,7 +18,7 @@ from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.check.search.taint import GRID
 from hazardbook.check.search.trial_result import TrialResult
 from hazardbook.ir.flow import Block, Loop
-from hazardbook.ir.ssa import Node
+from hazardbook.ir.ssa import Value
 
 EVERY_TAIL = 31  # passes, which go through each part of a loop that is unrolled by 16, 8 and 4
 MANY_PASSES = 130  # the least size of a launch that is to show the later passes of a loop
@@ -27,9 +27,9 @@ LARGEST_SIZE = 2**20
 MOST_STARTS = 2  # how many runs are resized, for one branch or one loop
 
 
-def sizes_behind(test: Node, run: TrialResult) -> dict[Hashable, int]:
-    """The made-up integers that a branch depends on, each with its value in the run."""
-    kernel, reads = run.kernel, sorted(ingredients([test]), key=lambda node: node.rank)
+def sizes_behind(run: TrialResult, *values: Value | None) -> dict[Hashable, int]:
+    """The made-up integers that branches or addresses depend on, with their values in the run."""
+    kernel, reads = run.kernel, sorted(ingredients(values), key=lambda node: node.rank)
     return {
         kernel.input_of(node): int(run.registers[node])
         for node in reads
@@ -50,11 +50,14 @@ def launches_towards(turn: Turn, runs: list[TrialResult]) -> Iterator[TrialLaunc
         launch = run.launch._replace(finishes=frozenset())
         if turn.node in run.on_data and isinstance(turn.way, Block):
             yield launch._replace(detours=launch.detours | {turn.way})
-        elif can_be_steered(run, turn) and (met := TurnSolver(run, turn).launch_that_meets_it()):
-            yield met._replace(finishes=frozenset())
+        elif can_be_steered(run, turn):
+            solver = TurnSolver(run, turn)
+            for is_nearest in (False, True):
+                if met := solver.launch_that_meets_it(is_nearest=is_nearest):
+                    yield met._replace(finishes=frozenset())
     for run in sorted(near, key=lambda run: -len(run.reached))[:MOST_STARTS]:
         launch = run.launch._replace(detours=frozenset(), finishes=frozenset())
-        for input, now in sizes_behind(turn.node, run).items():
+        for input, now in sizes_behind(run, turn.node).items():
             sizes = EVERY_TAIL, 7, now + 1, 2 * now + 1, 8 * now + 7, 1
             yield from (resized(launch, input, n) for n in sizes if now != n < LARGEST_SIZE)
 
@@ -118,7 +121,7 @@ class LoopFinisher:
         while cuts := [each for each in self._costly_cuts(run) if each.loop not in seen]:
             seen.add((cut := min(cuts, key=lambda each: each.test.rank)).loop)
             size = FEW + int(self._special.get(cut.loop, 0))
-            for input, now in sizes_behind(cut.test, run).items():
+            for input, now in sizes_behind(run, cut.test).items():
                 if now > size and _cut_of(cut.loop, run):
                     other = self._run(
                         resized(run.launch._replace(finishes=frozenset()), input, size)
@@ -130,7 +133,7 @@ class LoopFinisher:
     def _lengthen(self, start: TrialResult) -> bool:
         cut = _cut_of(self._loop, start)
         assert cut
-        sizes = sizes_behind(cut.test, start) if cut.taint > GRID else {}
+        sizes = sizes_behind(start, cut.test) if cut.taint > GRID else {}
         special = last_special_pass(self._kernel, cut) if cut.taint > GRID else 0
         if sizes:
             return any(self._grow(cut, start, each, special, len(sizes) == 1) for each in sizes)

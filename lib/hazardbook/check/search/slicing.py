@@ -73,6 +73,7 @@ class KernelSlice(Executable):
         self.special_registers = {node.op for node in code.blocks[0].nodes}
         self._global_waits = global_waits
         self.dominators, self.needed = dominators, set[Node]()
+        self._deciding: set[Node] = set()  # those that were needed before any stored value was
         self._choices: list[Node] = []  # the needed `selp`s
         self.shared = {node for node in code.accesses if addresses.may_be_shared(node)}
         self.stores = [node for node in self.shared if node.access.writes]
@@ -216,6 +217,16 @@ class KernelSlice(Executable):
         uses = reachable(starts, lambda node: () if node.effect else node.users)
         return not any(n.op == "setp" or n in self.shared or n in self.local for n in uses)
 
+    def is_only_data(self, input: Node) -> bool:
+        """Has this argument or loaded value no part in any branch or address?"""
+        return input not in self._deciding and self.input_of(input) not in self._steering_inputs
+
+    @cached_property
+    def _steering_inputs(self) -> set[Hashable]:
+        addresses = ingredients(node.operands[0] for node in self.code.accesses)
+        reads = (node for node in self._deciding | addresses if node.op in ("parameter", "load"))
+        return {*map(self.input_of, reads)}
+
     def wraps_an_argument(self, access: Node) -> bool:
         """Does an argument move its address round a ring, as in `s[(t + shift) % N]`?"""
         rings = (n for n in ingredients(access.operands[:1]) if n.op in RINGS)
@@ -289,6 +300,7 @@ class KernelSlice(Executable):
             elif not isinstance(effect, Variable | ExternalCall):
                 wanted += node.operands[:2] if isinstance(effect, Barrier) else node.operands
         self.need(wanted)
+        self._deciding = set(self.needed)
 
     def need_stored_values(self) -> None:
         """Also compute what is stored, and each choice between two values."""

@@ -25,7 +25,7 @@ from hazardbook.check.findings import SEVERITIES, Finding, grouped
 from hazardbook.reports.publish import fill
 
 BENCHMARK, PAGE = "check_corpus", Path("docs/evidence.md")
-BESIDE_RELEASE, TURNS = "check_beside_release", 3
+BESIDE_RELEASE, TURNS = "check_beside_release", 9  # since runs differ by more than the codes do
 
 
 def timed(

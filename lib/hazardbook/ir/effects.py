@@ -117,6 +117,9 @@ class Barrier:
     relaxed: bool = False  # whether the arrival releases nothing, as a cluster's may
 
 
+FULL_MASKS = (-1, 2**32 - 1)  # the two ways to write a mask of every lane
+
+
 @dataclass(frozen=True, slots=True)
 class WarpOperation:
     """An instruction at which the lanes of a warp meet, such as a shuffle or a vote.

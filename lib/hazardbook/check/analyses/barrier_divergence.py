@@ -17,11 +17,10 @@ from hazardbook.check.analyses.unrolling import UnrolledLoops
 from hazardbook.check.search.arguments import ingredients
 from hazardbook.ir.addresses import Addresses, fixed_bytes
 from hazardbook.ir.dominators import DominatorTree, is_branch_arm
-from hazardbook.ir.effects import Access, Barrier
+from hazardbook.ir.effects import FULL_MASKS, Access, Barrier
 from hazardbook.ir.flow import Block
 from hazardbook.ir.ssa import Code, Node, slice_of
 
-FULL_MASKS = (-1, 2**32 - 1)
 CHANGING = ("phi", "own", "timing")  # these can differ from pass to pass, as loads can
 NEARBY = 2000  # instructions before a branch, within which its inputs are followed through loads
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hazardbook.check.search.arguments import ingredients
 from hazardbook.check.search.slicing import KernelSlice
 from hazardbook.emulator.warps import is_a_syncwarp
-from hazardbook.ir.effects import WarpOperation
+from hazardbook.ir.effects import FULL_MASKS, WarpOperation
 from hazardbook.ir.flow import Block, Loop, reachable
 from hazardbook.ir.ssa import Node
 
@@ -166,7 +166,7 @@ def _is_left_by_whole_warps(loop: Loop) -> bool:
 
     def is_a_full_vote(node: Node) -> bool:
         is_a_vote = isinstance(node.effect, WarpOperation) and node.effect.kind == "vote"
-        return is_a_vote and node.operands[0] in (-1, 2**32 - 1)
+        return is_a_vote and node.operands[0] in FULL_MASKS
 
     made_of = ingredients(block.branch for block in loop.exits)
     return all(

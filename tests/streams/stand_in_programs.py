@@ -430,8 +430,9 @@ def _another_thread_receives(address):
     """That thread is blocked in a system call on these bytes for the length of the block."""
     near, far = socket.socketpair()
     with near, far, ThreadPoolExecutor(1) as reader:
+        reader.submit(int).result()  # on a busy machine, a thread can be slow to start
         got = reader.submit(near.recv_into, _bytes_at(address, 8))
-        time.sleep(0.02)
+        time.sleep(0.1)
         yield
         far.send(bytes(8))
         assert got.result() == 8
